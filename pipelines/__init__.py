@@ -1,0 +1,1 @@
+"""One short recipe per command. Each runs as `python -m pipelines.NAME` and as `tfp-robust NAME`."""

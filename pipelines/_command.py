@@ -1,0 +1,94 @@
+"""What the commands share: their options, their silence about TensorFlow, and their way of failing."""
+
+import argparse
+import logging
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib import import_module
+from pathlib import Path
+from typing import NoReturn
+
+from tfp_robust import catalog
+from tfp_robust.errors import InputError
+
+
+class Parser(argparse.ArgumentParser):
+    """Options that are not given stay out of the result, so that they do not override a preset or a file."""
+
+    def __init__(self, command: str | None, description: str | None) -> None:
+        super().__init__(
+            f"tfp-robust {command or ''}".strip(),
+            description=description,
+            argument_default=argparse.SUPPRESS,
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+            allow_abbrev=False,
+        )
+
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"error: {message} (see {self.prog} --help)\n")
+
+    def add_study_options(self) -> None:
+        def number_or_all(text: str) -> int | str:
+            return text if text == "all" else int(text)
+
+        def names(option: str, known: dict, remark: str = "") -> None:
+            self.add_argument(
+                option, nargs="+", action="extend", metavar="NAME", help=f"any of {', '.join(known)}{remark}"
+            )
+
+        self.add_argument(
+            "--dataset", metavar="NAME", help=f"{', '.join(catalog.DATASETS)} or tfds:NAME (default: digits)"
+        )
+        self.add_argument("--data", type=Path, metavar="PATH", help="the data set's folder or archive")
+        self.add_argument(
+            "--preset", metavar="NAME", help="quick (minutes; default), cpu (the published runs) or full (for a GPU)"
+        )
+        self.add_argument("--repeats", type=int, metavar="N", help="times to train and attack everything")
+        names("--models", catalog.MODELS, "; the two CNNs always run")
+        names("--perturbations", catalog.PERTURBATIONS, ", or none")
+        names("--attacks", catalog.ATTACKS, ", or none")
+        self.add_argument(
+            "--epsilons",
+            nargs="+",
+            action="extend",
+            metavar="E",
+            help="budgets such as 8/255 or 0.03 (default: 0.10 0.15)",
+        )
+        self.add_argument("--test-images", type=number_or_all, metavar="N", help="test images to attack, or all")
+        self.add_argument("--seed", type=int, metavar="N", help="default: 0")
+        self.add_argument(
+            "--config", type=Path, metavar="FILE.toml", help="any setting; options given here override it"
+        )
+        self.add_argument("--out", type=Path, metavar="DIR", help="holds saved_models/ and reports/ (default: .)")
+        self.add_argument("--name", help="the study's folder name (default: DATASET-PRESET)")
+
+
+def import_tensorflow_quietly() -> None:
+    """TensorFlow's C++ side logs before it reads its log level, so the import runs with standard error shut."""
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    stderr = os.dup(2)
+    try:
+        with open(os.devnull, "w") as nowhere:
+            os.dup2(nowhere.fileno(), 2)
+        import_module("tensorflow").config.list_physical_devices()
+    finally:
+        os.dup2(stderr, 2)
+        os.close(stderr)
+    for name in ("tensorflow", "absl"):
+        logging.getLogger(name).setLevel(logging.ERROR)
+
+
+@contextmanager
+def one_line_errors() -> Iterator[None]:
+    logging.basicConfig(format="warning: %(message)s")
+    try:
+        yield
+    except (InputError, OSError) as error:
+        about_file = isinstance(error, OSError) and error.filename and error.strerror
+        message = f"{error.filename}: {error.strerror}" if about_file else str(error)  # type: ignore[union-attr]
+        sys.exit(f"error: {' '.join(message.splitlines())}")
+    except KeyboardInterrupt:
+        print("stopped: the same command resumes", file=sys.stderr)
+        sys.exit(130)

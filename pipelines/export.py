@@ -1,0 +1,23 @@
+"""Write a trained model as a SavedModel that needs only TensorFlow."""
+
+from pathlib import Path
+
+from pipelines._command import Parser, import_tensorflow_quietly, one_line_errors
+
+
+def main(arguments: list[str] | None = None) -> None:
+    parser = Parser("export", __doc__)
+    parser.add_argument(
+        "--model", type=Path, required=True, metavar="MODEL_DIR", help="a model's folder under saved_models/"
+    )
+    parser.add_argument("--to", type=Path, required=True, metavar="DIR", help="the SavedModel goes to DIR/1/")
+    options = parser.parse_args(arguments)
+    with one_line_errors():
+        import_tensorflow_quietly()
+        from tfp_robust import models
+
+        print(f"SavedModel: {models.export(models.load(options.model), options.to)}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,34 @@
+from pathlib import Path
+
+from setuptools import find_packages, setup
+
+setup(
+    name="tfp-robust",
+    version="0.1.0",
+    description="Measure how robust Bayesian neural networks are, with TensorFlow Probability",
+    long_description=Path(__file__).with_name("README.md").read_text(encoding="utf-8"),
+    long_description_content_type="text/markdown",
+    python_requires=">=3.11",
+    packages=find_packages(include=["tfp_robust*", "pipelines*"]),
+    package_data={"tfp_robust.report": ["*.csv"]},
+    entry_points={"console_scripts": ["tfp-robust = pipelines.__main__:main"]},
+    install_requires=[
+        # TFP's layers are subclassed, and these four move together, so they are held to the tested series.
+        "tensorflow~=2.22.0",
+        "tf-keras~=2.22.0",
+        "tensorflow-probability~=0.25.0",
+        "tensorflow-datasets~=4.9.10",
+        "cleverhans~=4.0.0",
+        "filelock>=3.12",
+        "matplotlib>=3.8",
+        "numpy>=2.2",
+        "pandas>=2.2",
+        "pillow>=10.1",
+        "pydantic>=2.7",
+        "rich>=13",
+        "scikit-learn>=1.5",
+        "importlib_resources",  # tensorflow-datasets needs it and does not say so
+        "setuptools",  # gives TFP the distutils that Python 3.12 lacks
+    ],
+    extras_require={"dev": ["foolbox", "hypothesis", "mypy", "pytest", "ruff", "scikit-image"]},
+)

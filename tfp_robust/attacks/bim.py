@@ -1,0 +1,13 @@
+"""The basic iterative method (Kurakin et al., 2017), by CleverHans."""
+
+from typing import ClassVar
+
+from tfp_robust.attacks.pgd import PGD
+from tfp_robust.options import options
+
+
+@options
+class BIM(PGD):
+    """PGD from the clean image, which is also how CleverHans defines it."""
+
+    random_start: ClassVar[bool] = False

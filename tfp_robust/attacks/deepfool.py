@@ -1,0 +1,62 @@
+"""DeepFool in L2 (Moosavi-Dezfooli et al., 2016), batched."""
+
+from typing import Annotated
+
+import numpy as np
+import tensorflow as tf
+from pydantic import Field
+
+from tfp_robust.attacks.objectives import query
+from tfp_robust.attacks.threat import MinimalAttack
+from tfp_robust.options import Count, NonNegative, options
+from tfp_robust.predictive import Predictor
+
+CLEARANCE = 1e-3
+"""How far past the boundary, in scores, an image must be, so that rounding cannot undo a success."""
+
+
+@tf.function(reduce_retracing=True)
+def _gap(predictor: Predictor, images: tf.Tensor, labels: tf.Tensor, rivals: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    """The true class's lead over one rival for each image, and its gradient."""
+    with tf.GradientTape() as tape:
+        tape.watch(images)
+        scores = predictor.scores(images)
+        gap = tf.gather(scores, labels, batch_dims=1) - tf.gather(scores, rivals, batch_dims=1)
+    return gap, tape.gradient(gap, images, unconnected_gradients="zero")
+
+
+@options
+class DeepFool(MinimalAttack):
+    """Steps to the nearest linearized boundary until the image is misclassified."""
+
+    steps: Count = 50
+    candidates: Annotated[Count, Field(ge=2)] = 10  # classes considered: the true one and its likeliest rivals
+    overshoot: NonNegative = 0.02
+
+    def search(self, predictor: Predictor, images: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        scores = predictor.scores(tf.constant(images)).numpy()
+        scores[np.arange(len(labels)), labels] = np.inf
+        rivals = np.argsort(-scores, axis=1)[:, 1 : self.candidates]
+        current, active = images.copy(), np.arange(len(images))
+        for _ in range(self.steps):
+            active = active[query(predictor, current[active], labels[active]) > -CLEARANCE]
+            if not len(active):
+                break
+            move = _nearest_boundary(predictor, current[active], labels[active], rivals[active])
+            current[active] = np.clip(current[active] + (1 + self.overshoot) * move, 0, 1)
+        return current
+
+
+def _nearest_boundary(predictor: Predictor, images: np.ndarray, labels: np.ndarray, rivals: np.ndarray) -> np.ndarray:
+    """The shortest move across a rival's linearized boundary; none where all gradients are zero."""
+    move, shortest = np.zeros_like(images), np.full(len(images), np.inf)
+    for rival in rivals.T:
+        gap, gradient = (value.numpy() for value in _gap(predictor, *map(tf.constant, (images, labels, rival))))
+        # Values that are black or white cannot move further out. Counting on them would stall the steps.
+        gradient[((images == 0) & (gradient > 0)) | ((images == 1) & (gradient < 0))] = 0
+        norm = np.linalg.norm(gradient.reshape(len(images), -1), axis=1)
+        distance = np.divide(gap + 2 * CLEARANCE, norm, out=np.full(len(images), np.inf), where=norm > 0)
+        nearer = distance < shortest
+        shortest[nearer] = distance[nearer]
+        move[nearer] = -gradient[nearer] * (distance[nearer] / norm[nearer])[:, None, None, None]
+    return move

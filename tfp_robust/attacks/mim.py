@@ -1,0 +1,27 @@
+"""The momentum iterative method (Dong et al., 2018), by CleverHans."""
+
+import numpy as np
+from cleverhans.tf2.attacks.momentum_iterative_method import momentum_iterative_method
+
+from tfp_robust.attacks.objectives import cleverhans_arguments
+from tfp_robust.attacks.threat import Attack, Threat
+from tfp_robust.options import Count, NonNegative, Positive, options
+from tfp_robust.predictive import Predictor
+
+
+@options
+class MIM(Attack):
+    steps: Count = 10
+    reach: Positive = 1.0  # the length of all steps together, in budgets
+    decay: NonNegative = 1.0
+
+    def __call__(
+        self, predictor: Predictor, images: np.ndarray, labels: np.ndarray, threat: Threat, *, seed: int = 0
+    ) -> np.ndarray:
+        return momentum_iterative_method(
+            **cleverhans_arguments(predictor, images, labels),
+            eps=threat.epsilon,
+            eps_iter=threat.epsilon * self.reach / self.steps,
+            nb_iter=self.steps,
+            decay_factor=self.decay,
+        ).numpy()

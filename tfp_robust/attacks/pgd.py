@@ -1,0 +1,33 @@
+"""Projected gradient descent (Madry et al., 2018), by CleverHans."""
+
+from typing import ClassVar
+
+import numpy as np
+import tensorflow as tf
+from cleverhans.tf2.attacks.projected_gradient_descent import projected_gradient_descent
+
+from tfp_robust.attacks.objectives import cleverhans_arguments
+from tfp_robust.attacks.threat import Attack, Threat
+from tfp_robust.options import Count, Positive, options
+from tfp_robust.predictive import Predictor
+
+
+@options
+class PGD(Attack):
+    steps: Count = 40
+    reach: Positive = 2.5  # the length of all steps together, in budgets
+
+    random_start: ClassVar[bool] = True
+
+    def __call__(
+        self, predictor: Predictor, images: np.ndarray, labels: np.ndarray, threat: Threat, *, seed: int = 0
+    ) -> np.ndarray:
+        if self.random_start:
+            tf.random.set_seed(seed)  # CleverHans takes no seed
+        return projected_gradient_descent(
+            **cleverhans_arguments(predictor, images, labels),
+            eps=threat.epsilon,
+            eps_iter=threat.epsilon * min(self.reach / self.steps, 1),
+            nb_iter=self.steps,
+            rand_init=self.random_start,
+        ).numpy()

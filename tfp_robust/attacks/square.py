@@ -1,0 +1,46 @@
+"""The L-infinity Square Attack (Andriushchenko et al., 2020). It sees only scores."""
+
+from bisect import bisect_left
+from typing import ClassVar
+
+import numpy as np
+
+from tfp_robust.attacks.objectives import query
+from tfp_robust.attacks.threat import Attack, Threat
+from tfp_robust.options import Count, Share, options
+from tfp_robust.predictive import Predictor
+
+HALVINGS = (10, 50, 200, 500, 1000, 2000, 4000, 6000, 8000)
+"""The queries, out of 10,000, after which the square's area halves."""
+
+
+@options
+class Square(Attack):
+    """Random search over corners of the budget, from vertical stripes. Every image gets every query."""
+
+    queries: Count = 1000
+    area: Share = 0.8  # the first square's share of the image
+
+    uses_gradients: ClassVar[bool] = False
+
+    def __call__(
+        self, predictor: Predictor, images: np.ndarray, labels: np.ndarray, threat: Threat, *, seed: int = 0
+    ) -> np.ndarray:
+        rng, (count, height, width, channels) = np.random.default_rng(seed), images.shape
+        high, low = threat.project(images + 1, images), threat.project(images - 1, images)
+        best = np.where(rng.random((count, 1, width, channels)) < 0.5, high, low)
+        best_margin = query(predictor, best, labels)
+        for spent in range(self.queries - 1):
+            area = self.area / 2 ** bisect_left(HALVINGS, spent * 10_000 // self.queries)
+            side = max(min(round((area * height * width) ** 0.5), height - 1, width - 1), 1)
+            rows, columns = (rng.integers(n - side + 1, size=(count, 1)) + np.arange(side) for n in (height, width))
+            square = np.arange(count)[:, None, None], rows[:, :, None], columns[:, None, :]
+            up = rng.random((count, 1, 1, channels)) < 0.5
+            # A square that would change nothing is turned over, so as not to waste the query.
+            up ^= (np.where(up, high[square], low[square]) == best[square]).all(axis=(1, 2, 3), keepdims=True)
+            candidate = best.copy()
+            candidate[square] = np.where(up, high[square], low[square])
+            candidate_margin = query(predictor, candidate, labels)
+            better = candidate_margin < best_margin
+            best[better], best_margin[better] = candidate[better], candidate_margin[better]
+        return best

@@ -1,0 +1,76 @@
+"""Every model, perturbation and attack by name, in table order. A new one is a line here."""
+
+from dataclasses import dataclass
+from pkgutil import resolve_name
+from typing import Any
+
+from tfp_robust.errors import explained
+
+
+@dataclass(frozen=True)
+class Model:
+    group: str
+    label: str
+    color: str  # Okabe and Ito's palette, which readers with any common colour blindness can tell apart
+    convolutions: str  # a key of `models.layers.CONVOLUTIONS`
+    head: str  # a key of `models.layers.DENSE`
+
+    @property
+    def bayesian(self) -> bool:
+        return (self.convolutions, self.head) != ("point", "point")
+
+
+@dataclass(frozen=True)
+class Method:
+    group: str
+    label: str
+    path: str  # imported on use, so that the report and `--help` need no TensorFlow
+
+
+MODELS = {
+    "cnn": Model("CNN", "Baseline", "#000000", "point", "point"),
+    "cnn-control": Model("CNN", "Control", "#F0E442", "point", "point"),
+    "fbnn-flipout": Model("F-BNN", "Flipout", "#D55E00", "flipout", "flipout"),
+    "fbnn-bbb": Model("F-BNN", "BBB", "#E69F00", "bbb", "bbb"),
+    "bnn-flipout": Model("BNN", "Flipout", "#0072B2", "point", "flipout"),
+    "bnn-bbb": Model("BNN", "BBB", "#56B4E9", "point", "bbb"),
+    "bnn-lrt": Model("BNN", "LRT", "#009E73", "point", "lrt"),
+    "bnn-vi": Model("BNN", "VI", "#CC79A7", "point", "vi"),
+}
+SOURCE, CONTROL = "cnn", "cnn-control"
+
+PERTURBATIONS = {
+    "gaussian": Method("Noise", "Gaussian", "perturbations:Gaussian"),
+    "salt-pepper": Method("Noise", "S&P", "perturbations:SaltPepper"),
+    "poisson": Method("Noise", "Poisson", "perturbations:Poisson"),
+    "speckle": Method("Noise", "Speckle", "perturbations:Speckle"),
+    "erase": Method("Random erasing", "Black", "perturbations:Erase"),
+    "erase-color": Method("Random erasing", "Colour", "perturbations:EraseColor"),
+}
+
+# The groups are the paper's. It files MIM under black-box, as a method made for transfer.
+ATTACKS = {
+    "pgd": Method("White-box attacks", "PGD", "attacks.pgd:PGD"),
+    "fgsm": Method("White-box attacks", "FGSM", "attacks.fgsm:FGSM"),
+    "bim": Method("White-box attacks", "BIM", "attacks.bim:BIM"),
+    "cw": Method("White-box attacks", "C&W", "attacks.carlini_wagner:CarliniWagner"),
+    "deepfool": Method("White-box attacks", "DeepFool", "attacks.deepfool:DeepFool"),
+    "spsa": Method("Black-box attacks", "SPSA", "attacks.spsa:SPSA"),
+    "mim": Method("Black-box attacks", "MIM", "attacks.mim:MIM"),
+    "square": Method("Black-box attacks", "Square", "attacks.square:Square"),
+}
+METHODS = PERTURBATIONS | ATTACKS
+
+DATASETS = {"digits": "Digits", "gtsrb": "GTSRB", "planesnet": "PlanesNet", "folder": "Image folder"}
+CREDITS = {
+    "digits": "Alpaydin and Kaynak, Optical Recognition of Handwritten Digits (UCI), as shipped with scikit-learn",
+    "gtsrb": "Stallkamp, Schlipsing, Salmen and Igel, IJCNN 2011",
+    "planesnet": "PlanesNet by rhammell, with imagery by Planet; the sample images are under CC BY-SA 4.0",
+}
+PRESETS = ("quick", "cpu", "full")
+
+
+def build(name: str, /, **settings: object) -> Any:
+    """The perturbation or attack called `name`, with its defaults changed by `settings`."""
+    with explained("attack" if name in ATTACKS else "perturbation", name):
+        return resolve_name(f"tfp_robust.{METHODS[name].path}")(**settings)

@@ -1,0 +1,106 @@
+"""The tensorflow-datasets builder that every source shares."""
+
+import abc
+import contextlib
+import hashlib
+import io
+import os
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+import tensorflow_datasets as tfds
+
+from tfp_robust.data.dataset import Dataset, Split
+from tfp_robust.data.sources import File, decode
+from tfp_robust.errors import InputError
+from tfp_robust.files import digest, digest_arrays, locked
+
+MAX_IMAGES = 2_000_000
+MAX_PIXEL_BYTES = 8 * 2**30
+
+tfds.core.utils.gcs_utils._is_gcs_disabled = True  # or TFDS looks every name up in Google's bucket
+tfds.disable_progress_bar()
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("TFP_ROBUST_CACHE") or Path.home() / ".cache" / "tfp_robust")
+
+
+def check_size(source: object, images: int, size: int) -> None:
+    if images > MAX_IMAGES or images * size * size * 3 > MAX_PIXEL_BYTES:
+        limit = f"{MAX_IMAGES:,} images and {MAX_PIXEL_BYTES >> 30} GiB of pixels"
+        raise InputError(f"{source} has {images:,} images, which at {size}x{size} is past the limit of {limit}")
+
+
+@dataclass(frozen=True)
+class Example:
+    id: str
+    label: int
+    file: File
+    split: str = "train"  # or "validation" or "test"
+    group: str = ""  # by default, an image is grouped with its exact copies
+
+
+class ImageBuilder(tfds.core.GeneratorBasedBuilder, skip_registration=True):
+    """Prepares the examples that `_list` finds at `source`, resized to `size`.
+
+    The configuration's name is a hash of every source byte, so prepared data is never reused for changed files.
+    """
+
+    VERSION = tfds.core.Version("1.0.0")  # raise it when decoding changes
+
+    def __init__(self, source: Path | None, *, size: int, progress: Callable[[float], None] = lambda share: None):
+        self._size, self._progress = size, progress
+        self._classes, self._examples = self._list(source)
+        check_size(source, len(self._examples), size)
+        contents = [
+            (e.id, e.label, e.split, e.group, hashlib.sha256(e.file.read()).hexdigest()) for e in self._examples
+        ]
+        config = tfds.core.BuilderConfig(name=digest(self._classes, contents, size))
+        super().__init__(data_dir=cache_folder() / "prepared", config=config)
+
+    @abc.abstractmethod
+    def _list(self, source: Any) -> tuple[list[str], list[Example]]:
+        """The class names and the examples."""
+
+    def _info(self) -> tfds.core.DatasetInfo:
+        image = tfds.features.Tensor(shape=(self._size, self._size, 3), dtype=np.uint8, encoding="bytes")
+        label = tfds.features.ClassLabel(num_classes=len(self._classes))
+        features = {"image": image, "label": label, "id": tfds.features.Text(), "group": tfds.features.Text()}
+        return tfds.core.DatasetInfo(
+            builder=self, features=tfds.features.FeaturesDict(features), supervised_keys=("image", "label")
+        )
+
+    def _split_generators(self, dl_manager: tfds.download.DownloadManager) -> dict[str, Iterator]:
+        self._examples.sort(key=lambda example: example.split)
+        return {split: self._generate_examples(split) for split in dict.fromkeys(e.split for e in self._examples)}
+
+    def _generate_examples(self, split: str) -> Iterator[tuple[int, dict[str, Any]]]:
+        for index, example in enumerate(self._examples):
+            if example.split == split:
+                image = decode(example.file, self._size)
+                group = example.group or digest_arrays(image)
+                yield index, {"image": image, "label": example.label, "id": example.id, "group": group}
+                self._progress((index + 1) / len(self._examples))
+
+    def load(self, name: str) -> Dataset:
+        prepare(self)
+        splits = {}
+        for split, info in self.info.splits.items():
+            data = next(iter(tfds.as_numpy(self.as_dataset(split=split, batch_size=info.num_examples))))
+            ids, groups = (np.array([text.decode() for text in data[key]]) for key in ("id", "group"))
+            splits[split] = Split(data["image"], data["label"], ids, groups).take(np.argsort(ids))
+        return Dataset.from_splits(name, tuple(self._classes), splits)
+
+
+def prepare(builder: tfds.core.DatasetBuilder) -> None:
+    """`download_and_prepare`, silently and by one process at a time."""
+    with locked(cache_folder() / digest(builder.data_dir)), contextlib.redirect_stdout(io.StringIO()):
+        try:
+            builder.download_and_prepare(download_config=tfds.download.DownloadConfig(try_download_gcs=False))
+        except tf.errors.OpError as error:
+            raise OSError(f"cannot prepare the data in {builder.data_dir}: {error.message}") from None

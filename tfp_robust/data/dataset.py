@@ -1,0 +1,90 @@
+"""Images in memory, and the rule that splits them."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from tfp_robust.errors import InputError
+from tfp_robust.files import digest, digest_arrays
+
+SPLIT_NAMES = {
+    **dict.fromkeys(["train", "training"], "train"),
+    **dict.fromkeys(["validation", "valid", "val"], "validation"),
+    **dict.fromkeys(["test", "testing"], "test"),
+}
+HELD_OUT = 0.1
+"""Share of each class that goes to a test or validation split that the source lacks."""
+
+
+def to_unit(images: np.ndarray) -> np.ndarray:
+    """uint8 pixels as float32 in [0, 1], the range that predictors and attacks work in."""
+    return images.astype(np.float32) / 255
+
+
+@dataclass(frozen=True)
+class Split:
+    images: np.ndarray  # uint8 [n, size, size, 3]
+    labels: np.ndarray  # int64 [n]
+    ids: np.ndarray  # str [n]; the same whichever layout the data came in
+    groups: np.ndarray  # str [n]; images of one group never part
+
+    def take(self, rows: np.ndarray) -> "Split":
+        return Split(self.images[rows], self.labels[rows], self.ids[rows], self.groups[rows])
+
+    def sample(self, count: int | None, seed: int) -> "Split":
+        """A seeded sample without replacement, in random order. A larger one begins with the smaller."""
+        return self.take(np.argsort([digest(seed, name) for name in self.ids.tolist()])[:count])
+
+    def hold_out(self, purpose: str) -> tuple["Split", "Split"]:
+        """What is left, and a tenth of each class in whole groups.
+
+        Groups are taken in the order of their hashes, so neither a seed nor a library's version moves the split.
+        A class gives at least one group and never its last.
+        """
+        members = defaultdict(list)
+        for row, group in enumerate(self.groups.tolist()):
+            members[group].append(row)
+        by_class = defaultdict(list)
+        for group in sorted(members, key=lambda group: digest(purpose, group)):
+            by_class[self.labels[members[group][0]]].append(members[group])
+        held = np.zeros(len(self.labels), bool)
+        for label, groups in by_class.items():
+            wanted, taken = HELD_OUT * np.sum(self.labels == label), 0
+            for rows in groups[:-1]:
+                if taken == 0 or taken + len(rows) / 2 < wanted:
+                    held[rows] = True
+                    taken += len(rows)
+        return self.take(~held), self.take(held)
+
+
+@dataclass(frozen=True)
+class Dataset:
+    name: str
+    classes: tuple[str, ...]
+    train: Split
+    validation: Split
+    test: Split
+
+    @classmethod
+    def from_splits(cls, name: str, classes: tuple[str, ...], splits: dict[str, Split]) -> "Dataset":
+        """Complete the source's splits. A lone validation split serves as the test split."""
+        train, validation, test = splits["train"], splits.get("validation"), splits.get("test")
+        if test is None and validation is not None:
+            validation, test = None, validation
+        if test is None:
+            train, test = train.hold_out("test")
+        if validation is None:
+            train, validation = train.hold_out("validation")
+        if len(np.unique(train.labels)) < 2:
+            raise InputError(f"the {name} data has training images of only one class")
+        if not len(validation.labels) or not len(test.labels):
+            raise InputError(f"the {name} data has too few different images to set some aside for validation and test")
+        return cls(name, classes, train, validation, test)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """A hash of every pixel and label, by split. Equal data has an equal fingerprint in any layout."""
+        splits = (self.train, self.validation, self.test)
+        return digest(self.classes, [(digest_arrays(s.images, s.labels), s.ids.tolist()) for s in splits])

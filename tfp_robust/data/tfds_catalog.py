@@ -1,0 +1,57 @@
+"""Any image classification set of the tensorflow-datasets catalog."""
+
+from pathlib import Path
+
+import numpy as np
+import tensorflow_datasets as tfds
+
+from tfp_robust.data.builder import check_size, prepare
+from tfp_robust.data.dataset import SPLIT_NAMES, Dataset, Split
+from tfp_robust.data.sources import decode, in_memory
+from tfp_robust.errors import InputError
+from tfp_robust.files import digest_arrays
+
+
+def load_from_catalog(dataset: str, data_dir: Path | None, size: int) -> Dataset:
+    """Load `tfds:NAME`, preparing it in `data_dir` (by default, TFDS's own folder) if it is not there."""
+    name = dataset.removeprefix("tfds:")
+    if data_dir is not None and not data_dir.is_dir():
+        raise InputError(f"{data_dir} is not a folder")
+    if ":" in name.partition("/")[0] and not name.partition(":")[2][:1].isdigit():
+        raise InputError(f"{dataset} is a community data set; only the catalog's own are read")
+    try:
+        builder = tfds.builder(name, data_dir=data_dir)
+        keys = _image_and_label(builder.info)
+        check_size(dataset, builder.info.splits.total_num_examples, size)
+        prepare(builder)
+    except tfds.core.DatasetNotFoundError:
+        raise InputError(f"{dataset} is not in the tensorflow-datasets catalog") from None
+    except Exception as error:  # each of the catalog's builders fails in its own way
+        raise InputError(f"cannot load {dataset}: {' '.join(str(error).split())[:400]}") from None
+    check_size(dataset, builder.info.splits.total_num_examples, size)
+
+    splits = {}
+    for split in SPLIT_NAMES.keys() & builder.info.splits.keys():
+        images, labels = [], []
+        for example in tfds.as_numpy(builder.as_dataset(split=split)):
+            image, label = example[keys[0]], example[keys[1]]
+            if label >= 0:  # some test splits come without labels
+                images.append(decode(in_memory(image[..., 0] if image.shape[-1] == 1 else image, dataset), size))
+                labels.append(label)
+        if labels:
+            ids = np.array([f"{split}/{index:08}" for index in range(len(labels))])
+            groups = np.array([digest_arrays(image) for image in images])
+            splits[SPLIT_NAMES[split]] = Split(np.stack(images), np.array(labels, np.int64), ids, groups)
+    if "train" not in splits:
+        raise InputError(f"{dataset} has no labelled train split")
+    return Dataset.from_splits(dataset, tuple(builder.info.features[keys[1]].names), splits)
+
+
+def _image_and_label(info: tfds.core.DatasetInfo) -> tuple[str, str]:
+    for image, label, *_ in filter(None, [info.supervised_keys, ("image", "label")]):
+        if all(isinstance(key, str) and key in info.features for key in (image, label)) and (
+            isinstance(info.features[image], tfds.features.Image)
+            and isinstance(info.features[label], tfds.features.ClassLabel)
+        ):
+            return image, label
+    raise InputError("it is not an image classification set")

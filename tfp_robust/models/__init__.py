@@ -1,0 +1,9 @@
+"""VGG-16 with plain or variational layers: build, train, save, load and export."""
+
+from tfp_robust.models.exporting import export
+from tfp_robust.models.recipe import Architecture, Augmentation, Training
+from tfp_robust.models.saving import TrainedModel, load
+from tfp_robust.models.training import train
+from tfp_robust.models.vgg import VGG
+
+__all__ = ["VGG", "Architecture", "Augmentation", "TrainedModel", "Training", "export", "load", "train"]

@@ -1,0 +1,165 @@
+"""TFP's variational layers, and plain ones, behind one interface whose noise comes from a seed argument.
+
+A layer is called as `layer(inputs, seed)` in training, where it uses its own gradient estimator and adds its
+unscaled KL divergence to `losses`. `layer.draw(seed)` gives one sample of its weights, for prediction.
+The stock layers fix their seed when they are traced, so a run with them can be neither resumed nor replayed.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import tensorflow as tf
+import tensorflow_probability as tfp
+import tf_keras
+from tensorflow_probability.python.layers.internal.distribution_tensor_coercible import _TensorCoercible
+
+tfd = tfp.distributions
+
+Weights = tuple[tf.Tensor, tf.Tensor | None]
+"""A kernel and its bias. Convolutions have no bias, since batch normalization follows them."""
+
+
+def random_signs(shape: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
+    return tf.where(tf.random.stateless_uniform(shape, seed) < 0.5, -1.0, 1.0)
+
+
+class _Point:
+    """A layer with ordinary weights."""
+
+    posterior = None
+    kernel: tf.Variable
+    bias: tf.Variable | None
+
+    def __init__(self, *, initializer: Any, initial_scale: float, **settings: Any) -> None:
+        super().__init__(kernel_initializer=initializer, **settings)  # type: ignore[call-arg]
+
+    def call(self, inputs: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
+        return super().call(inputs)  # type: ignore[misc]
+
+    def draw(self, seed: tf.Tensor) -> Weights:
+        return self.kernel, self.bias
+
+
+class _MeanField:
+    """A layer with an independent normal posterior for each kernel entry, a standard normal prior and point biases."""
+
+    kernel_posterior: tfd.Independent
+    bias_posterior: tfd.Independent | None
+
+    def __init__(self, *, initializer: Any, initial_scale: float, use_bias: bool = True, **settings: Any) -> None:
+        mean_field = tfp.layers.default_mean_field_normal_fn
+        super().__init__(  # type: ignore[call-arg]
+            kernel_posterior_fn=mean_field(
+                loc_initializer=initializer, untransformed_scale_initializer=_untransformed(initial_scale)
+            ),
+            kernel_posterior_tensor_fn=lambda distribution: distribution.sample(seed=self._noise),
+            bias_posterior_fn=mean_field(is_singular=True, loc_initializer="zeros") if use_bias else None,
+            bias_posterior_tensor_fn=lambda distribution: distribution.mean(),
+            **settings,
+        )
+
+    def add_variable(self, **settings: Any) -> tf.Variable:
+        return self.add_weight(**settings)  # type: ignore[attr-defined]  # TFP calls the deprecated name
+
+    @property
+    def posterior(self) -> tfd.Normal:
+        return self.kernel_posterior.distribution
+
+    def call(self, inputs: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
+        self._noise = seed
+        return super().call(inputs)  # type: ignore[misc]
+
+    def draw(self, seed: tf.Tensor) -> Weights:
+        return self.posterior.sample(seed=seed), None if self.bias_posterior is None else self.bias_posterior.mean()
+
+
+class _Flipout(_MeanField):
+    """Wen et al., 2018: one weight perturbation per batch, made nearly independent by random signs per image."""
+
+    kernel_posterior_tensor = None
+    _apply: Callable[[tf.Tensor, tf.Tensor], tf.Tensor]
+
+    def _apply_variational_kernel(self, inputs: tf.Tensor) -> tf.Tensor:
+        kernel_seed, input_seed, output_seed = tf.unstack(tf.random.split(self._noise, 3))
+        loc, scale = self.posterior.loc, self.posterior.scale
+        per_image = [tf.shape(inputs)[0]] + [1] * (inputs.shape.rank - 2)
+        flipped = inputs * random_signs([*per_image, loc.shape[-2]], input_seed)
+        perturbation = self._apply(flipped, tf.random.stateless_normal(loc.shape, kernel_seed) * scale)
+        return self._apply(inputs, loc) + perturbation * random_signs([*per_image, loc.shape[-1]], output_seed)
+
+
+def _untransformed(scale: float) -> tf_keras.initializers.Initializer:
+    return tf_keras.initializers.Constant(float(tfp.math.softplus_inverse(scale)))
+
+
+class PointConvolution(_Point, tf_keras.layers.Conv2D):
+    pass
+
+
+class PointDense(_Point, tf_keras.layers.Dense):
+    pass
+
+
+class BBBConvolution(_MeanField, tfp.layers.Convolution2DReparameterization):
+    pass
+
+
+class BBBDense(_MeanField, tfp.layers.DenseReparameterization):
+    pass
+
+
+class FlipoutConvolution(_Flipout, tfp.layers.Convolution2DFlipout):
+    def _apply(self, inputs: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
+        return self._convolution_op(inputs, kernel)
+
+
+class FlipoutDense(_Flipout, tfp.layers.DenseFlipout):
+    _apply = staticmethod(tf.matmul)
+
+
+class LRTDense(_MeanField, tfp.layers.DenseLocalReparameterization):
+    """Kingma et al., 2015: samples the outputs instead of the weights."""
+
+    kernel_posterior_tensor = None
+
+    def _apply_variational_kernel(self, inputs: tf.Tensor) -> tf.Tensor:
+        variance = tf.matmul(tf.square(inputs), tf.square(self.posterior.scale))
+        # Without the constant, a row of zeros out of a ReLU gives NaN gradients.
+        outputs = tfd.Normal(tf.matmul(inputs, self.posterior.loc), tf.sqrt(variance + 1e-12))
+        return outputs.sample(seed=self._noise)
+
+
+class VIDense(tfp.layers.DenseVariational):
+    """TFP's general variational layer. With our posterior it differs from BBB only in that its biases are random."""
+
+    def __init__(self, *, initializer: Any, initial_scale: float, **settings: Any) -> None:
+        def make_posterior(kernel_size: int, bias_size: int, dtype: tf.DType) -> Callable[[tf.Tensor], Any]:
+            kernel = initializer([kernel_size // bias_size, bias_size])
+            start = tf.concat([tf.reshape(kernel, [-1]), tf.zeros(bias_size)], axis=0)
+            self.loc = self.add_weight("loc", start.shape, initializer=lambda shape, dtype: start)
+            self.rho = self.add_weight("untransformed_scale", start.shape, initializer=_untransformed(initial_scale))
+            # DenseVariational turns the posterior into weights with `tf.convert_to_tensor`.
+            return lambda inputs: _TensorCoercible(
+                tfd.Independent(self.posterior, 1), lambda posterior: posterior.sample(seed=self._noise)
+            )
+
+        def make_prior(kernel_size: int, bias_size: int, dtype: tf.DType) -> Callable[[tf.Tensor], Any]:
+            return lambda inputs: tfd.Independent(tfd.Normal(tf.zeros(kernel_size + bias_size), 1.0), 1)
+
+        super().__init__(make_posterior_fn=make_posterior, make_prior_fn=make_prior, kl_use_exact=True, **settings)
+
+    @property
+    def posterior(self) -> tfd.Normal:
+        return tfd.Normal(self.loc, tf.nn.softplus(self.rho))
+
+    def call(self, inputs: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
+        self._noise = seed
+        return super().call(inputs)
+
+    def draw(self, seed: tf.Tensor) -> Weights:
+        weights = self.posterior.sample(seed=seed)
+        return tf.reshape(weights[: -self.units], [-1, self.units]), weights[-self.units :]
+
+
+CONVOLUTIONS = {"point": PointConvolution, "flipout": FlipoutConvolution, "bbb": BBBConvolution}
+DENSE = {"point": PointDense, "flipout": FlipoutDense, "bbb": BBBDense, "lrt": LRTDense, "vi": VIDense}

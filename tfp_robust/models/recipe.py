@@ -1,0 +1,36 @@
+"""What a model is and how it is trained. One recipe serves all models of a study."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from tfp_robust.options import Count, NonNegative, Positive, Share, options
+
+MAX_IMAGE_SIZE = 512
+
+
+@options
+class Architecture:
+    width: Annotated[Positive, Field(ge=1 / 64, le=2)] = 0.25  # share of VGG-16's channels
+    hidden: Annotated[Count, Field(le=8192)] = 128  # units in each of the two hidden dense layers
+    initial_scale: Annotated[Positive, Field(le=1)] = 0.0025  # standard deviation of each posterior at the start
+
+
+@options
+class Augmentation:
+    """The largest random change of each kind. Zero turns it off."""
+
+    shift: Share = 0.0  # share of the side
+    rotate: Annotated[NonNegative, Field(le=180)] = 0.0  # degrees
+    zoom: Share = 0.0  # log of the factor
+    light: Share = 0.0  # log of the factors on brightness and on contrast
+    mirror: bool = False  # the eight symmetries of the square: only for images that have no up or left
+
+
+@options
+class Training:
+    epochs: Annotated[Count, Field(le=10_000)] = 8
+    batch_size: Annotated[Count, Field(ge=2, le=8192)] = 64
+    learning_rate: Positive = 2e-3  # Adam's peak rate, after a linear warm-up and before a cosine decay
+    kl_weight: NonNegative = 0.1  # 1 is the exact ELBO; less is a tempered posterior
+    augmentation: Augmentation = Augmentation()

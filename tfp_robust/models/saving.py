@@ -1,0 +1,96 @@
+"""A trained model as a folder: `model.json` says how to build it and `weights.npz` fills it in.
+
+Keras cannot load its own files when they hold TFP layers. These two hold no code and no pickle.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tfp_robust.catalog import MODELS
+from tfp_robust.data import Split, to_unit
+from tfp_robust.errors import InputError
+from tfp_robust.files import atomic, digest_arrays, read_arrays, read_json, write_arrays, write_json
+from tfp_robust.models.recipe import MAX_IMAGE_SIZE, Architecture
+from tfp_robust.models.vgg import VGG
+from tfp_robust.options import Count, NonNegative, options
+from tfp_robust.predictive import Predictor
+
+FORMAT = 1
+DRAWS = 30
+FALSE_ALARMS = 0.05
+
+
+@options
+class Alarm:
+    """Rings where the entropy of the mean of `draws` draws is above `threshold`."""
+
+    draws: Count
+    threshold: NonNegative
+
+
+@dataclass(frozen=True)
+class TrainedModel:
+    network: VGG
+    classes: tuple[str, ...]
+    alarm: Alarm
+    facts: dict[str, Any]  # how it was trained and how it did on validation data
+
+    @classmethod
+    def calibrated(cls, network: VGG, classes: tuple[str, ...], validation: Split, **facts: Any) -> "TrainedModel":
+        """Set the alarm so that it rings on 5 % of the `validation` images."""
+        outputs = network.predictor(draws=DRAWS).predict(to_unit(validation.images))
+        alarm = Alarm(draws=DRAWS, threshold=float(np.quantile(outputs["entropy"], 1 - FALSE_ALARMS)))
+        accuracy = 100 * float(np.mean(outputs["label"] == validation.labels))
+        return cls(network, classes, alarm, facts | {"validation_accuracy": accuracy})
+
+    def predictor(self, *, draws: int | None = None, seed: int = 0) -> Predictor:
+        return self.network.predictor(draws=draws or self.alarm.draws, seed=seed)
+
+    def weights(self) -> dict[str, np.ndarray]:
+        return {name: variable.numpy() for name, variable in sorted(self.network.named_weights().items())}
+
+    def save(self, folder: Path | str) -> None:
+        description = {
+            "format": FORMAT,
+            "model": self.network.kind,
+            "image_size": self.network.size,
+            "classes": self.classes,
+            "architecture": self.network.architecture,
+            "alarm": self.alarm,
+            "facts": self.facts,
+        }
+        with atomic(Path(folder)) as scratch:
+            write_arrays(scratch / "weights.npz", self.weights())
+            write_json(scratch / "model.json", description)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        return digest_arrays(*self.weights().values())
+
+
+def load(folder: Path | str) -> TrainedModel:
+    path = Path(folder) / "model.json"
+    if not path.is_file():
+        inside = sorted(found.parent for found in Path(folder).glob("[!.]*/model.json"))
+        raise InputError(f"{folder} has no model.json" + (f": name one model, such as {inside[0]}" if inside else ""))
+    description = read_json(path, version=FORMAT)
+    try:
+        kind, size, classes = description["model"], description["image_size"], tuple(description["classes"])
+        if kind not in MODELS or not 1 <= size <= MAX_IMAGE_SIZE:
+            raise ValueError(f"no model {kind!r} for images of size {size!r}")
+        network = VGG(kind, size=size, classes=len(classes), architecture=Architecture(**description["architecture"]))
+        model = TrainedModel(network, classes, Alarm(**description["alarm"]), description["facts"])
+    except (KeyError, TypeError, ValueError) as error:
+        raise InputError(f"{path} does not describe a model: {error!r}") from None
+    weights, variables = read_arrays(path.with_name("weights.npz")), network.named_weights()
+    if {name: array.shape for name, array in weights.items()} != {
+        name: tuple(v.shape) for name, v in variables.items()
+    }:
+        raise InputError(f"{path.with_name('weights.npz')} does not fit the model that {path.name} describes")
+    for name, variable in variables.items():
+        variable.assign(weights[name])
+    return model

@@ -1,0 +1,102 @@
+"""Training on the evidence lower bound, resumable by the epoch."""
+
+import json
+import math
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import tensorflow as tf
+import tf_keras
+
+from tfp_robust.data.dataset import Split, to_unit
+from tfp_robust.errors import InputError
+from tfp_robust.files import derive_seed, read_arrays, write_arrays
+from tfp_robust.models.augmentation import augment
+from tfp_robust.models.recipe import Training
+from tfp_robust.models.vgg import VGG
+
+WARM_UP = 0.1
+"""Share of the steps over which the learning rate rises."""
+
+NORM_WINDOW = 0.02
+"""Share of the steps that batch normalization's running statistics average. The weights barely move in the last."""
+
+
+def negative_elbo(nll: tf.Tensor, kl: tf.Tensor, *, examples: int, kl_weight: float) -> tf.Tensor:
+    """The loss per training image. This is the only place where the KL divergence is scaled."""
+    return nll + kl_weight * kl / examples
+
+
+def _make_step(network: VGG, recipe: Training, examples: int, steps: int) -> tuple[Callable, dict[str, tf.Variable]]:
+    """A compiled training step, and every variable that it changes."""
+    warm_up = math.ceil(WARM_UP * steps)
+    schedule = tf_keras.optimizers.schedules.CosineDecay(
+        0.0, max(steps - warm_up, 1), warmup_target=recipe.learning_rate, warmup_steps=warm_up
+    )
+    optimizer = tf_keras.optimizers.legacy.Adam(schedule)  # the legacy class updates in one fused operation
+    for norm in network.norms:
+        norm.momentum = 1 - 1 / max(NORM_WINDOW * steps, 10)
+    image_spec = tf.TensorSpec([None, network.size, network.size, 3])
+
+    @tf.function(input_signature=[image_spec, tf.TensorSpec([None], tf.int64), tf.TensorSpec([2], tf.int32)])
+    def step(images: tf.Tensor, labels: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
+        image_seed, weight_seed = tf.unstack(tf.random.split(seed))
+        images = augment(images, image_seed, recipe.augmentation)
+        with tf.GradientTape() as tape:
+            logits = network(images, weight_seed, training=True)
+            nll = tf.reduce_mean(tf.nn.sparse_softmax_cross_entropy_with_logits(labels, logits))
+            kl = sum(network.losses, tf.constant(0.0))
+            loss = negative_elbo(nll, kl, examples=examples, kl_weight=recipe.kl_weight)
+        optimizer.minimize(loss, network.trainable_variables, tape=tape)
+        return tf.stack([nll, kl])
+
+    step.get_concrete_function()  # makes the optimizer's variables
+    return step, network.named_weights() | {f"optimizer/{i}": v for i, v in enumerate(optimizer.variables())}
+
+
+def train(
+    network: VGG,
+    data: Split,
+    recipe: Training,
+    *,
+    seed: int,
+    checkpoint: Path | None = None,
+    progress: Callable[[float], None] = lambda share: None,
+) -> list[dict[str, float]]:
+    """Train `network` in place. Returns, for each epoch, the mean `nll` and `kl` in nats and the seconds spent.
+
+    Batches and noise depend only on `seed`, the epoch and the step. A run that resumes from `checkpoint`
+    therefore ends with the same weights as one that was never stopped.
+    """
+    examples = len(data.labels)
+    batches = math.ceil(examples / recipe.batch_size)
+    step, variables = _make_step(network, recipe, examples, batches * recipe.epochs)
+
+    def run(rows: np.ndarray, epoch: int, batch: int) -> np.ndarray:
+        return step(to_unit(data.images[rows]), data.labels[rows], [derive_seed(seed, epoch), batch]).numpy()
+
+    resumed = checkpoint is not None and checkpoint.exists()
+    state = read_arrays(checkpoint) if checkpoint and resumed else {name: v.numpy() for name, v in variables.items()}
+    history = json.loads(str(state.get("history", "[]")))
+    run(np.arange(min(recipe.batch_size, examples)), 0, 0)  # undone below; keeps graph compilation off the clock
+    for name, variable in variables.items():
+        variable.assign(state[name])
+
+    for epoch in range(len(history), recipe.epochs):
+        order = np.random.default_rng([seed, epoch]).permutation(examples)
+        wall, cpu, terms = time.perf_counter(), time.process_time(), []
+        for batch, rows in enumerate(np.array_split(order, batches)):
+            terms.append(run(rows, epoch, batch))
+            if not np.isfinite(terms[-1]).all():
+                raise InputError(f"training {network.kind} diverged in epoch {epoch + 1}: lower training.learning_rate")
+            progress((epoch + (batch + 1) / batches) / recipe.epochs)
+        nll, kl = np.mean(terms, axis=0, dtype=float).tolist()
+        seconds = {"wall_seconds": time.perf_counter() - wall, "cpu_seconds": time.process_time() - cpu}
+        history.append({"nll": nll, "kl": kl, **seconds})
+        if checkpoint:
+            write_arrays(
+                checkpoint, {name: v.numpy() for name, v in variables.items()} | {"history": json.dumps(history)}
+            )
+    return history

@@ -1,0 +1,117 @@
+"""VGG-16 (Simonyan and Zisserman, 2015) with batch normalization, from plain or variational layers."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+import tf_keras
+
+from tfp_robust.catalog import MODELS
+from tfp_robust.files import derive_seed
+from tfp_robust.models.layers import CONVOLUTIONS, DENSE
+from tfp_robust.models.recipe import Architecture
+from tfp_robust.predictive import Predictor
+
+CHANNELS = (64, 64, 128, 128, 256, 256, 256, 512, 512, 512, 512, 512, 512)
+POOLED = (1, 3, 6, 9, 12)
+
+
+def _normalize(images: tf.Tensor) -> tf.Tensor:
+    return (images - 0.5) * 4.0
+
+
+def _pool(features: tf.Tensor, index: int) -> tf.Tensor:
+    # SAME padding lets images smaller than 32x32 through five poolings.
+    return tf.nn.max_pool2d(features, 2, 2, "SAME") if index in POOLED else features
+
+
+def _flatten(features: tf.Tensor) -> tf.Tensor:
+    return tf.reshape(features, [-1, features.shape[1:].num_elements()])
+
+
+class VGG(tf_keras.Model):
+    """The model called `kind` in the catalog, for `[size, size, 3]` images in [0, 1]. `seed` sets its first weights."""
+
+    def __init__(self, kind: str, *, size: int, classes: int, architecture: Architecture, seed: int = 0) -> None:
+        super().__init__(name="vgg")
+        self.kind, self.size, self.architecture = kind, size, architecture
+
+        def start(name: str) -> dict[str, Any]:
+            # Each layer needs an initializer of its own: a shared one repeats its numbers.
+            initializer = tf_keras.initializers.HeNormal(derive_seed(seed, name))
+            return {"name": name, "initializer": initializer, "initial_scale": architecture.initial_scale}
+
+        convolution = partial(CONVOLUTIONS[MODELS[kind].convolutions], kernel_size=3, padding="same", use_bias=False)
+        self.convolutions = [
+            convolution(filters=round(channels * architecture.width), **start(f"convolution{i}"))
+            for i, channels in enumerate(CHANNELS)
+        ]
+        self.norms = [tf_keras.layers.BatchNormalization(name=f"norm{i}") for i in range(len(CHANNELS))]
+        self.head = [
+            DENSE[MODELS[kind].head](units=units, **start(f"dense{i}"))
+            for i, units in enumerate([architecture.hidden, architecture.hidden, classes])
+        ]
+        self(tf.zeros([1, size, size, 3]), tf.constant([0, 0]))
+
+    def call(self, images: tf.Tensor, seed: tf.Tensor, training: bool = False) -> tf.Tensor:
+        """One pass through the layers themselves, `[batch, classes]`. `self.losses` then holds their KL terms."""
+        seeds = tf.unstack(tf.random.split(seed, len(self.convolutions) + len(self.head)))
+        x = _normalize(images)
+        for i, (convolution, norm) in enumerate(zip(self.convolutions, self.norms, strict=True)):
+            x = _pool(tf.nn.relu(norm(convolution(x, seeds.pop()), training=training)), i)
+        x = _flatten(x)
+        for layer in self.head[:-1]:
+            x = tf.nn.relu(layer(x, seeds.pop()))
+        return self.head[-1](x, seeds.pop())
+
+    def sample(self, images: tf.Tensor, seed: tf.Tensor, *, draws: int) -> tf.Tensor:
+        """Logits `[draws, batch, classes]` under independent draws of the weights; a CNN gives one draw.
+
+        For each image this is the distribution of `call`, at less cost: Flipout and LRT only matter to gradients,
+        batch normalization is folded into the kernels, and a plain extractor runs once for all draws.
+        """
+        images = tf.ensure_shape(images, [None, self.size, self.size, 3])
+        if not MODELS[self.kind].bayesian:
+            return self._classify(self._extract(images, seed), seed)[tf.newaxis]
+        shared = self._extract(images, seed) if self.convolutions[0].posterior is None else None
+
+        def one_draw(seeds: tf.Tensor) -> tf.Tensor:
+            return self._classify(self._extract(images, seeds[0]) if shared is None else shared, seeds[1])
+
+        seeds = tf.reshape(tf.random.split(seed, 2 * draws), [draws, 2, 2])
+        return tf.map_fn(one_draw, seeds, fn_output_signature=tf.float32, parallel_iterations=1)
+
+    def _extract(self, images: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
+        seeds = tf.unstack(tf.random.split(seed, len(self.convolutions)))
+        x = _normalize(images)
+        for i, (convolution, norm) in enumerate(zip(self.convolutions, self.norms, strict=True)):
+            kernel, _ = convolution.draw(seeds[i])
+            gain = norm.gamma * tf.math.rsqrt(norm.moving_variance + norm.epsilon)
+            x = tf.nn.bias_add(tf.nn.conv2d(x, kernel * gain, 1, "SAME"), norm.beta - norm.moving_mean * gain)
+            x = _pool(tf.nn.relu(x), i)
+        return _flatten(x)
+
+    def _classify(self, x: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
+        for i, layer_seed in enumerate(tf.unstack(tf.random.split(seed, len(self.head)))):
+            kernel, bias = self.head[i].draw(layer_seed)
+            x = tf.nn.bias_add(tf.matmul(tf.nn.relu(x) if i else x, kernel), bias)
+        return x
+
+    def predictor(self, *, draws: int, seed: int = 0) -> Predictor:
+        signature = [tf.TensorSpec([None, self.size, self.size, 3]), tf.TensorSpec([2], tf.int32)]
+        sample = tf.function(lambda images, seed: self.sample(images, seed, draws=draws), input_signature=signature)
+        return Predictor(sample, seed=seed)
+
+    def named_weights(self) -> dict[str, tf.Variable]:
+        """Every variable, as `LAYER/NAME`. Saved models depend on these names."""
+        return {
+            f"{layer.name}/{weight.name.split('/')[-1].split(':')[0]}": weight
+            for layer in [*self.convolutions, *self.norms, *self.head]
+            for weight in layer.weights
+        }
+
+    def posterior_scales(self) -> dict[str, np.ndarray]:
+        """The standard deviation of each random weight, by layer."""
+        layers = [layer for layer in [*self.convolutions, *self.head] if layer.posterior is not None]
+        return {layer.name: layer.posterior.stddev().numpy().ravel() for layer in layers}

@@ -1,0 +1,76 @@
+"""From sampled logits to a prediction and its uncertainty."""
+
+from collections.abc import Callable
+
+import numpy as np
+import tensorflow as tf
+
+__all__ = ["Predictor", "log_mean_probability", "summarize"]
+
+BATCH = 256
+"""Images per pass. Images of one pass share weight draws, so this is fixed."""
+
+
+def check_images(images: np.ndarray) -> None:
+    if images.dtype != np.float32 or not 0 <= images.min() <= images.max() <= 1:
+        raise ValueError("images must be float32 in [0, 1]; tfp_robust.data.to_unit converts uint8")
+
+
+def log_mean_probability(logits: tf.Tensor) -> tf.Tensor:
+    """log(mean_s softmax(logits_s)): `[draws, ..., classes]` -> `[..., classes]`. The result is valid as logits."""
+    draws = tf.cast(tf.shape(logits)[0], logits.dtype)
+    return tf.reduce_logsumexp(tf.nn.log_softmax(logits), axis=0) - tf.math.log(draws)
+
+
+def _entropy(log_probabilities: tf.Tensor) -> tf.Tensor:
+    return -tf.reduce_sum(tf.exp(log_probabilities) * log_probabilities, axis=-1)
+
+
+def summarize(logits: tf.Tensor) -> dict[str, tf.Tensor]:
+    """The posterior predictive of `[draws, ..., classes]` logits, with its uncertainty in nats.
+
+    Mutual information is the entropy of the mean less the mean entropy of the draws: zero for one draw.
+    """
+    log_mean = log_mean_probability(logits)
+    entropy = _entropy(log_mean)
+    expected_entropy = tf.reduce_mean(_entropy(tf.nn.log_softmax(logits)), axis=0)
+    return {
+        "probabilities": tf.exp(log_mean),
+        "label": tf.argmax(log_mean, axis=-1),
+        "entropy": entropy,
+        "mutual_information": tf.maximum(entropy - expected_entropy, 0.0),
+    }
+
+
+class Predictor:
+    """Maps float32 images in [0, 1] to sampled logits `[draws, batch, ..., classes]`.
+
+    `sample(images, seed)` takes all its noise from `seed`, an int32 pair. Each call of the predictor hands it the
+    next seed of a stream that lives in a variable. Draws are therefore fresh inside anyone's `tf.function`, and
+    `reseed` makes them repeatable without tracing again.
+    """
+
+    def __init__(self, sample: Callable[[tf.Tensor, tf.Tensor], tf.Tensor], *, seed: int = 0) -> None:
+        self._sample = sample
+        self._stream = tf.random.Generator.from_seed(seed)
+
+    def reseed(self, seed: int) -> None:
+        self._stream.reset_from_seed(seed)
+
+    def __call__(self, images: tf.Tensor) -> tf.Tensor:
+        return self._sample(images, self._stream.uniform_full_int([2], tf.int32))
+
+    @tf.function(reduce_retracing=True)
+    def scores(self, images: tf.Tensor) -> tf.Tensor:
+        """Log of the mean probability, `[batch, ..., classes]`."""
+        return log_mean_probability(self(images))
+
+    def predict(self, images: np.ndarray) -> dict[str, np.ndarray]:
+        """`summarize` for any number of images."""
+        check_images(images)
+        parts = [self._summary(tf.constant(images[start : start + BATCH])) for start in range(0, len(images), BATCH)]
+        return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+
+    @tf.function(reduce_retracing=True)
+    def _summary(self, images: tf.Tensor) -> dict[str, tf.Tensor]:
+        return summarize(self(images))

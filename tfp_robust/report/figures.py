@@ -1,0 +1,158 @@
+"""The report's figures, each one column wide."""
+
+import textwrap
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from matplotlib import font_manager, patheffects
+from matplotlib.figure import Figure
+
+from tfp_robust import catalog
+from tfp_robust.report.results import Results
+from tfp_robust.report.text import at_budget, budget, condition_label, model_label
+
+COLUMN_INCHES = 3.3
+STYLE = {
+    "font.size": 7,
+    "axes.titlesize": 7,
+    "axes.linewidth": 0.5,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.axisbelow": True,
+    "grid.color": "0.88",
+    "grid.linewidth": 0.4,
+    "xtick.major.width": 0.5,
+    "ytick.major.width": 0.5,
+    "legend.frameon": False,
+    "pdf.fonttype": 42,  # TrueType: publishers refuse matplotlib's default, Type 3
+    "text.parse_math": False,  # a class may be called "$5"
+    "savefig.dpi": 300,
+}
+MARKERS = {"CNN": "s", "F-BNN": "D", "BNN": "o"}
+FEW_REPEATS = 3
+
+
+@dataclass(frozen=True)
+class Plot:
+    name: str
+    caption: str
+    figure: Figure
+
+    def save(self, folder: Path) -> None:
+        self.figure.savefig(folder / f"{self.name}.pdf", metadata={"CreationDate": None})
+        self.figure.savefig(folder / f"{self.name}.png")
+
+
+def accuracy(results: Results, epsilon: float | None) -> Plot:
+    rows, kinds = results.at(epsilon), results.settings["models"]
+    conditions = list(rows.condition.unique())
+    figure = Figure((COLUMN_INCHES, 0.9 + 0.34 * len(conditions)), layout="constrained")
+    axes = figure.subplots()
+    for kind, offset in zip(kinds, np.linspace(-0.33, 0.33, len(kinds)), strict=True):
+        model, values = catalog.MODELS[kind], rows[rows.model == kind].groupby("condition", sort=False).accuracy
+        positions = np.arange(len(conditions)) + offset
+        axes.hlines(positions, values.min(), values.max(), color=model.color, linewidth=0.8)
+        style = {"color": model.color, "markersize": 3.4, "markeredgecolor": "black", "markeredgewidth": 0.3}
+        axes.plot(values.mean(), positions, MARKERS[model.group], label=model_label(kind), clip_on=False, **style)
+    for band in range(0, len(conditions), 2):
+        axes.axhspan(band - 0.5, band + 0.5, color="0.95", linewidth=0, zorder=0)
+    axes.set_yticks(range(len(conditions)), map(condition_label, conditions))
+    where = "" if epsilon is None else f" at ε = {budget(epsilon)}"
+    axes.set(xlim=(-2, 102), ylim=(len(conditions) - 0.5, -0.5), xlabel=f"Accuracy (%){where}")
+    axes.tick_params(axis="y", length=0)
+    axes.grid(axis="x")
+    figure.legend(loc="outside upper center", ncols=3, handletextpad=0.1, columnspacing=0.8)
+    what = "clean and perturbed" if epsilon is None else f"under attacks made on the baseline CNN{where}"
+    spread = " Marks are means over repeats and lines are ranges." if len(results.records) > 1 else ""
+    caption = f"Accuracy on {rows.n.iloc[0]:,} test images of {results.title}, {what}.{spread}"
+    return Plot(at_budget("accuracy-", epsilon), caption, figure)
+
+
+def training_time(results: Results) -> Plot:
+    """Box plots over repeats as in the paper, or over epochs where repeats are too few to fill a box."""
+    by_epoch = len(results.records) < FEW_REPEATS
+    times = results.epochs if by_epoch else results.epochs.groupby(["model", "repeat"], as_index=False).sum()
+    groups = {
+        group: [k for k in results.settings["models"] if catalog.MODELS[k].group == group]
+        for group in ("CNN", "BNN", "F-BNN")
+    }
+    groups = {group: kinds for group, kinds in groups.items() if kinds}
+    figure = Figure((COLUMN_INCHES, 3.4), layout="constrained")
+    grid = figure.subplots(
+        2, len(groups), sharex="col", sharey="row", squeeze=False, width_ratios=[len(k) for k in groups.values()]
+    )
+    for panels, clock, name in zip(grid, ("cpu_seconds", "wall_seconds"), ("CPU", "Wall"), strict=True):
+        for axes, kinds in zip(panels, groups.values(), strict=True):
+            for position, kind in enumerate(kinds):
+                color, line = catalog.MODELS[kind].color, {"linewidth": 0.5}
+                axes.boxplot(
+                    times[clock][times.model == kind],
+                    positions=[position],
+                    widths=0.6,
+                    patch_artist=True,
+                    boxprops=line | {"facecolor": color},
+                    medianprops=line | {"color": "0.6" if color == "#000000" else "black"},
+                    whiskerprops=line,
+                    capprops=line,
+                    flierprops={"markersize": 2, "markeredgewidth": 0.3, "markerfacecolor": color},
+                )
+            axes.set_xticks(
+                range(len(kinds)),
+                [catalog.MODELS[kind].label for kind in kinds],
+                rotation=40,
+                ha="right",
+                rotation_mode="anchor",
+            )
+            axes.set(xlim=(-0.6, len(kinds) - 0.4), ylim=(0, 1.08 * times[clock].max()))
+            axes.grid(axis="y")
+        panels[0].set_ylabel(f"{name} seconds" + (" per epoch" if by_epoch else ""))
+    for axes, group in zip(grid[0], groups, strict=True):
+        axes.set_title(group)
+    caption = (
+        f"Training time on {results.title}, without tracing. A box holds the middle half of "
+        f"{len(times) // len(results.settings['models'])} {'epochs' if by_epoch else 'repeats'}. "
+        "CPU seconds add up all threads, and depend less than wall seconds on what else the machine is doing."
+    )
+    return Plot("training-time", caption, figure)
+
+
+def _class_label(results: Results, label: int) -> str:
+    """The class's name in two short lines, or its number if the font lacks its letters."""
+    name = results.manifest["data"]["classes"][label]
+    font = font_manager.get_font(font_manager.findfont("DejaVu Sans"))
+    if not all(font.get_char_index(ord(letter)) for letter in name):
+        return f"#{label}"
+    lines = textwrap.wrap(name, 6)
+    return "\n".join(lines if len(lines) <= 2 else [lines[0], lines[1][:5] + "…"])
+
+
+def samples(results: Results, epsilon: float | None) -> Plot:
+    grid = "perturbations" if epsilon is None else "attacks"
+    rows = [row for row in results.samples() if row["grid"] == grid and row["epsilon"] in (None, epsilon)]
+    labels, left, top = rows[0]["labels"], 0.68, 0.26
+    side = (COLUMN_INCHES - left) / len(rows[0]["images"])
+    height = top + side * len(rows)
+    figure = Figure((COLUMN_INCHES, height))
+    axes = figure.add_axes((0, 0, 1, 1), xlim=(-left / side, len(rows[0]["images"])), ylim=(len(rows), -top / side))
+    axes.set_axis_off()
+    outline = [patheffects.withStroke(linewidth=1.8, foreground="black")]
+    for y, row in enumerate(rows):
+        axes.text(-0.08, y + 0.5, condition_label(row["condition"]), ha="right", va="center")
+        for x, label in enumerate(labels):
+            axes.imshow(
+                row["images"][x],
+                extent=(x + 0.03, x + 0.97, y + 0.97, y + 0.03),
+                interpolation="nearest",
+                aspect="auto",
+            )
+            if row["predicted"][x] != label:
+                axes.plot(x + 0.82, y + 0.18, "wx", markersize=3, markeredgewidth=0.8, path_effects=outline)
+    for x, label in enumerate(labels):
+        axes.text(x + 0.5, -0.05, _class_label(results, label), ha="center", va="bottom", linespacing=1)
+    what = "under each perturbation" if epsilon is None else f"under each attack at ε = {budget(epsilon)}"
+    caption = (
+        f"Random test images of {results.title} {what}, below their true classes. "
+        "A cross marks those that the baseline CNN gets wrong."
+    )
+    return Plot(at_budget("samples-", epsilon), caption, figure)

@@ -1,0 +1,88 @@
+"""A study's stored results: its manifest, and the record of each repeat that the manifest lists."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from PIL import Image
+
+from tfp_robust import catalog
+from tfp_robust.files import read_json
+
+FORMAT = 1
+
+COLUMNS = (
+    *("dataset", "model", "repeat", "condition", "source", "epsilon", "n", "accuracy", "linf_max"),
+    *("balanced_accuracy", "clean_accuracy", "linf_mean", "l2_mean", "mean_change"),
+    *("zero_gradient", "no_gradient", "success_rate", "minimal_l2", "minimal_linf"),
+)
+UNEVEN = 1.5
+"""Classes are uneven if the largest has this many times the test images of the smallest."""
+
+
+@dataclass(frozen=True)
+class Results:
+    folder: Path
+    manifest: dict[str, Any]
+
+    @classmethod
+    def read(cls, folder: Path | str) -> "Results":
+        return cls(Path(folder), read_json(Path(folder) / "manifest.json", version=FORMAT))
+
+    @cached_property
+    def records(self) -> list[dict[str, Any]]:
+        return [read_json(self.folder / name, version=FORMAT) for name in self.manifest["records"]]
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return self.manifest["settings"]
+
+    @property
+    def title(self) -> str:
+        return catalog.DATASETS.get(self.settings["dataset"], self.settings["dataset"])
+
+    @property
+    def uneven(self) -> bool:
+        counts = [count for count in self.manifest["data"]["test_images_by_class"] if count]
+        return max(counts) >= UNEVEN * min(counts)
+
+    @cached_property
+    def rows(self) -> pd.DataFrame:
+        """The contents of results.csv."""
+        frame = pd.DataFrame([row for record in self.records for row in record["rows"]], columns=COLUMNS)
+        return frame.astype(dict.fromkeys(COLUMNS[7:], float) | {"epsilon": float}).astype(
+            {"zero_gradient": "Int64", "no_gradient": "Int64"}
+        )
+
+    def at(self, epsilon: float | None) -> pd.DataFrame:
+        """The rows of the attacks at one budget, or for None those of the clean and the perturbed images."""
+        return select(self.rows, epsilon)
+
+    def paper(self, epsilon: float | None) -> pd.DataFrame:
+        """The same rows of Pang et al.'s tables; empty for a data set or budget that they lack."""
+        figures = pd.read_csv(Path(__file__).with_name("pang2021.csv"))
+        return select(figures[figures.dataset == self.settings["dataset"]], epsilon)
+
+    @cached_property
+    def epochs(self) -> pd.DataFrame:
+        """The contents of training.csv: one row for each model, repeat and epoch."""
+        return pd.DataFrame(
+            {"model": model["model"], "repeat": record["repeat"], "epoch": epoch, **entry}
+            for record in self.records
+            for model in record["models"]
+            for epoch, entry in enumerate(model["history"], 1)
+        )
+
+    def samples(self) -> list[dict[str, Any]]:
+        """The first repeat's sample rows, each with its uint8 `images`."""
+        with Image.open((self.folder / self.manifest["records"][0]).with_suffix(".png")) as image:
+            sheet, size = np.asarray(image), self.settings["image_size"]
+        strips = sheet.reshape(-1, size, sheet.shape[1] // size, size, 3).swapaxes(1, 2)
+        return [row | {"images": strip} for row, strip in zip(self.records[0]["samples"], strips, strict=True)]
+
+
+def select(rows: pd.DataFrame, epsilon: float | None) -> pd.DataFrame:
+    return rows[rows.epsilon.isna() if epsilon is None else rows.epsilon == epsilon]

@@ -1,0 +1,62 @@
+"""A table of plain text, and its LaTeX and Markdown forms."""
+
+from dataclasses import dataclass
+from itertools import groupby
+
+from tfp_robust.report.text import latex, markdown
+
+
+class Bold(str):
+    """A cell that is set in bold."""
+
+
+@dataclass(frozen=True)
+class Table:
+    name: str
+    caption: str
+    header: list[list[str]]  # of several rows, the first groups columns: equal neighbours merge
+    body: list[list[str]]
+    stubs: int = 2  # columns that name the row; of two, the first groups rows
+
+    def to_latex(self) -> str:
+        def line(cells: list[str]) -> str:
+            return " & ".join(rf"\textbf{{{latex(c)}}}" if isinstance(c, Bold) else latex(c) for c in cells) + r" \\"
+
+        columns = len(self.header[0])
+        lines = [r"\begin{tabular}{" + "l" * self.stubs + "r" * (columns - self.stubs) + "}", r"\toprule"]
+        if len(self.header) > 1:
+            spans, rules, start = [], [], 1
+            for group, run in groupby(self.header[0]):
+                width = len(list(run))
+                spans.append(rf"\multicolumn{{{width}}}{{c}}{{{latex(group)}}}")
+                rules += [rf"\cmidrule(lr){{{start}-{start + width - 1}}}"] if group else []
+                start += width
+            lines += [" & ".join(spans) + r" \\", " ".join(rules)]
+        for row in self.header[1:] or self.header:
+            lines.append(rf"\multicolumn{{{self.stubs}}}{{l}}{{{latex(row[0])}}} & {line(row[self.stubs :])}")
+        for _, rows in groupby(self.body, key=lambda row: row[: self.stubs - 1]):
+            first, *others = rows
+            blank = [""] * (self.stubs - 1)
+            lines += [r"\midrule", line(first), *(line(blank + row[len(blank) :]) for row in others)]
+        return "\n".join(
+            [
+                r"\begin{table*}[tbp]",
+                r"\centering",
+                rf"\caption{{{latex(self.caption)}}}",
+                rf"\label{{tab:{self.name}}}",
+                r"\smallskip\footnotesize\setlength{\tabcolsep}{4pt}",
+                *lines,
+                r"\bottomrule",
+                r"\end{tabular}",
+                "\\end{table*}\n",
+            ]
+        )
+
+    def to_markdown(self) -> str:
+        def line(cells: list[str]) -> str:
+            return "| " + " | ".join(cells) + " |"
+
+        header = ["<br>".join(markdown(cell) for cell in column if cell) for column in zip(*self.header, strict=True)]
+        rule = [":--"] * self.stubs + ["--:"] * (len(header) - self.stubs)
+        body = [[f"**{markdown(c)}**" if isinstance(c, Bold) else markdown(c) for c in row] for row in self.body]
+        return "\n".join(map(line, [header, rule, *body]))

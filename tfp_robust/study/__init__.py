@@ -1,0 +1,1 @@
+"""Settings, jobs and the records that they leave."""

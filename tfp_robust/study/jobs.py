@@ -1,0 +1,183 @@
+"""The jobs of one repeat: train a model, make a set of images, score a model on a set.
+
+A job's result is a file whose name holds a hash of all that decides it. If the file is there, the job is done.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from filelock import Timeout
+
+from tfp_robust import catalog, evaluation, models
+from tfp_robust.attacks import MinimalAttack, Threat
+from tfp_robust.data import Dataset, Split, to_unit
+from tfp_robust.files import derive_seed, digest, locked, read_arrays, write_arrays
+from tfp_robust.predictive import BATCH, Predictor
+from tfp_robust.study.progress import Progress
+from tfp_robust.study.settings import Settings
+
+RECIPES = {"train": 1, "perturb": 1, "attack": 1, "score": 1}
+"""Raise a number by hand when a change to the code changes what that kind of job gives."""
+
+
+@contextmanager
+def exclusive(settings: Settings, progress: Progress) -> Iterator[None]:
+    """Hold a study's folders. A second run waits here, and then finds the first one's results."""
+    lock = locked(settings.models_folder)
+    try:
+        lock.acquire(blocking=False)
+    except Timeout:
+        progress.say(f"Waiting for another run that is using {settings.models_folder}")
+        lock.acquire()
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+@dataclass(frozen=True)
+class Condition:
+    """Test images as a model is shown them."""
+
+    name: str
+    key: str
+    clean: Split
+    images: np.ndarray
+    facts: dict[str, Any] = field(default_factory=dict)  # columns of results.csv that are the same for all models
+
+
+class Repeat:
+    def __init__(self, settings: Settings, data: Dataset, index: int, progress: Progress) -> None:
+        self.settings, self.data, self.index, self._progress = settings, data, index, progress
+        self.folder = settings.models_folder
+        self.scored = data.test.sample(settings.clean_images, derive_seed(settings.seed, "test images"))
+        self.attacked = data.test.sample(settings.test_images, self.seed("attacked images"))
+        self._models: dict[str, models.TrainedModel] = {}
+        self._predictors: dict[str, Predictor] = {}
+
+    def seed(self, *purpose: object) -> int:
+        return derive_seed(self.settings.seed, self.index, *purpose)
+
+    def _key(self, job: str, *inputs: object) -> str:
+        return digest(job, RECIPES[job], self.data.fingerprint, self.settings.seed, self.index, *inputs)
+
+    def _stored(self, path: str, make: Callable[[], dict[str, Any]]) -> dict[str, np.ndarray]:
+        if not (self.folder / path).exists():
+            write_arrays(self.folder / path, make())
+        return read_arrays(self.folder / path)
+
+    def model_folder(self, kind: str) -> Path:
+        s = self.settings
+        key = self._key("train", kind, s.architecture, s.training, s.train_images, s.clean_images)
+        return self.folder / f"{kind}-r{self.index}-{key}"
+
+    def model(self, kind: str) -> models.TrainedModel:
+        """The model as reloaded from disk, trained first if it is not there."""
+        if kind not in self._models:
+            folder = self.model_folder(kind)
+            checkpoint = self.folder / "checkpoints" / f"{folder.name}.npz"
+            if not folder.exists():
+                self._train(kind, checkpoint).save(folder)
+            checkpoint.unlink(missing_ok=True)
+            self._models[kind] = models.load(folder)
+        return self._models[kind]
+
+    def _train(self, kind: str, checkpoint: Path) -> models.TrainedModel:
+        s, data, seed = self.settings, self.data, self.seed("train", kind)
+        examples = data.train.sample(s.train_images, derive_seed(s.seed, "training images"))
+        validation = data.validation.sample(s.clean_images, derive_seed(s.seed, "validation images"))
+        network = models.VGG(kind, size=s.image_size, classes=len(data.classes), architecture=s.architecture, seed=seed)
+        with self._progress.job(f"  {kind}") as update:
+            history = models.train(network, examples, s.training, seed=seed, checkpoint=checkpoint, progress=update)
+        return models.TrainedModel.calibrated(
+            network,
+            data.classes,
+            validation,
+            dataset=data.name,
+            data_fingerprint=data.fingerprint,
+            train_images=len(examples.labels),
+            validation_images=len(validation.labels),
+            seed=seed,
+            training=s.training,
+            history=history,
+        )
+
+    def predictor(self, kind: str) -> Predictor:
+        if kind not in self._predictors:
+            self._predictors[kind] = self.model(kind).predictor(draws=self.settings.draws)
+        return self._predictors[kind]
+
+    def clean(self, split: Split) -> Condition:
+        return Condition("clean", digest(split.ids.tolist()), split, to_unit(split.images))
+
+    def perturbed(self, name: str) -> Condition:
+        method, rng = self.settings.method(name), np.random.default_rng(self.seed("perturb", name))
+        clean = to_unit(self.scored.images)
+        images = np.concatenate([method(clean[start : start + BATCH], rng) for start in range(0, len(clean), BATCH)])
+        key = self._key("perturb", name, method, self.clean(self.scored).key)
+        return Condition(name, key, self.scored, images, evaluation.distances(images, clean))
+
+    def adversarial(self, name: str, epsilon: float) -> Condition:
+        """The set that the attack `name` makes on the saved CNN."""
+        attack, source, seed = self.settings.method(name), self.predictor(catalog.SOURCE), self.seed("attack", name)
+        clean, labels, threat = to_unit(self.attacked.images), self.attacked.labels, Threat(epsilon=epsilon)
+        # The key holds the CNN's weights, so a CNN that was trained again never meets sets made on another.
+        key = self._key("attack", name, attack, self.model(catalog.SOURCE).fingerprint, self.clean(self.attacked).key)
+        facts: dict[str, Any] = {"source": catalog.SOURCE, "epsilon": epsilon}
+        about = {"ids": self.attacked.ids, "labels": labels}
+
+        with self._progress.job(f"  {name} at {epsilon:.3g}") as update:
+            found = None
+            if isinstance(attack, MinimalAttack):
+                found = self._stored(
+                    f"adversarial/{name}-minimal-r{self.index}-{key}.npz",
+                    lambda: (
+                        about | {"images": evaluation.search(attack, source, clean, labels, seed=seed, progress=update)}
+                    ),
+                )["images"]
+                before, after = (source.predict(images)["label"] == labels for images in (clean, found))
+                facts |= evaluation.minimal_distances(found, clean, correct=before, fooled=~after)
+            key = digest(key, epsilon)
+            made = self._stored(
+                f"adversarial/{name}-{epsilon:.4g}-r{self.index}-{key}.npz",
+                lambda: (
+                    about
+                    | asdict(
+                        evaluation.craft(attack, source, clean, labels, threat, seed=seed, found=found, progress=update)
+                    )
+                ),
+            )
+        threat.check(made["images"], clean)
+        if attack.uses_gradients:
+            facts |= {count: int(made[count].sum()) for count in ("zero_gradient", "no_gradient")}
+        return Condition(name, key, self.attacked, made["images"], facts | evaluation.distances(made["images"], clean))
+
+    def outcomes(self, kind: str, condition: Condition) -> dict[str, np.ndarray]:
+        """What the model `kind` says of each image, on draws that nothing else has seen."""
+
+        def predict() -> dict[str, np.ndarray]:
+            predictor = self.predictor(kind)
+            predictor.reseed(self.seed("score", kind, condition.name, condition.facts.get("epsilon")))
+            outputs = predictor.predict(condition.images)
+            outputs["confidence"] = outputs.pop("probabilities").max(axis=-1)
+            return outputs | {"ids": condition.clean.ids, "true_label": condition.clean.labels}
+
+        key = self._key("score", self.model(kind).fingerprint, self.settings.draws, condition.key)
+        return self._stored(f"outcomes/{kind}-{condition.name}-r{self.index}-{key}.npz", predict)
+
+    def score(self, kind: str, condition: Condition) -> dict[str, Any]:
+        """One row of results.csv."""
+        labels = condition.clean.labels
+        return {
+            "dataset": self.data.name,
+            "model": kind,
+            "repeat": self.index,
+            "condition": condition.name,
+            **evaluation.accuracies(labels, self.outcomes(kind, condition)["label"]),
+            "clean_accuracy": 100 * float(np.mean(self.outcomes(kind, self.clean(condition.clean))["label"] == labels)),
+            **condition.facts,
+        }

@@ -1,0 +1,61 @@
+"""Default settings: by data set, then by preset, then by both. The user's come last."""
+
+from typing import Any
+
+Table = dict[str, Any]
+
+_OTHER_DATA: Table = {"image_size": 32, "training": {"augmentation": {"shift": 0.05, "rotate": 5.0, "zoom": 0.05}}}
+
+_BY_DATASET: dict[str, Table] = {
+    "digits": {"image_size": 16},
+    "gtsrb": {
+        "image_size": 32,
+        "training": {"augmentation": {"shift": 0.08, "rotate": 10.0, "zoom": 0.12, "light": 0.4}},
+    },
+    # No shifts: a plane away from the centre belongs to the other class.
+    "planesnet": {"image_size": 20, "training": {"augmentation": {"mirror": True, "light": 0.2}}},
+}
+
+_BY_PRESET: dict[str, Table] = {
+    "quick": {
+        "train_images": 3000,
+        "clean_images": 1000,
+        "test_images": 100,
+        "draws": 10,
+        "architecture": {"width": 0.125, "hidden": 128},
+        "training": {"epochs": 8, "batch_size": 32},
+        "attack": {
+            "cw": {"rounds": 4, "steps": 50, "learning_rate": 0.05},
+            "spsa": {"steps": 10, "queries": 64},
+            "square": {"queries": 500},
+        },
+    },
+    "cpu": {
+        "test_images": 500,
+        "draws": 10,
+        "architecture": {"width": 0.25, "hidden": 128},
+        "training": {"epochs": 10},
+    },
+    "full": {
+        "repeats": 5,
+        "draws": 30,
+        "architecture": {"width": 1.0, "hidden": 512},
+        "training": {"epochs": 30, "learning_rate": 1e-3},
+    },
+}
+
+_BY_BOTH: dict[tuple[str, str], Table] = {("planesnet", "cpu"): {"training": {"epochs": 10}}}
+
+
+def merge(*tables: Table) -> Table:
+    """Later tables override earlier ones, key by key at every depth."""
+    merged: Table = {}
+    for table in tables:
+        for key, value in table.items():
+            nested = isinstance(value, dict) and isinstance(merged.get(key), dict)
+            merged[key] = merge(merged[key], value) if nested else value
+    return merged
+
+
+def defaults(dataset: str, preset: str) -> Table:
+    return merge(_BY_DATASET.get(dataset, _OTHER_DATA), _BY_PRESET.get(preset, {}), _BY_BOTH.get((dataset, preset), {}))

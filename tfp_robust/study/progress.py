@@ -1,0 +1,61 @@
+"""Progress on the standard error stream: bars in a terminal, a line for each finished job in a log."""
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from datetime import timedelta
+from typing import TypeVar
+
+from rich import progress as bars
+from rich.console import Console
+
+T = TypeVar("T")
+
+
+class Progress:
+    def __init__(self) -> None:
+        self._bars = bars.Progress(
+            bars.TextColumn("{task.description:<34}", markup=False),
+            bars.BarColumn(bar_width=24),
+            bars.TaskProgressColumn(),
+            bars.TimeRemainingColumn(),
+            bars.TextColumn("left"),
+            console=Console(stderr=True),
+            transient=True,
+            refresh_per_second=2,
+            speed_estimate_period=3600,
+        )
+
+    def __enter__(self) -> "Progress":
+        if self._bars.console.is_terminal:
+            self._bars.start()
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        if self._bars.console.is_terminal:
+            self._bars.stop()
+
+    def say(self, line: str) -> None:
+        self._bars.console.print(line, markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+    @contextmanager
+    def job(self, description: str) -> Iterator[Callable[[float], None]]:
+        """Yields a function that takes the share of the job that is done."""
+        task = self._bars.add_task(description, total=1)
+        try:
+            yield lambda share: self._bars.update(task, completed=share)
+        finally:
+            self._bars.remove_task(task)
+
+    def each(self, description: str, items: Sequence[T], label: Callable[[T], str] = str) -> Iterator[T]:
+        """Iterate over the jobs of one stage. The time left assumes that they take equally long."""
+        start = time.monotonic()
+        with self.job(description) as update:
+            update(0)
+            for done, item in enumerate(items, 1):
+                yield item
+                update(done / len(items))
+                if not self._bars.console.is_terminal or done == len(items):
+                    spent = time.monotonic() - start
+                    clock = [timedelta(seconds=round(s)) for s in (spent, spent / done * (len(items) - done))]
+                    self.say(f"{description} {done}/{len(items)} ({label(item)}): {clock[0]} spent, {clock[1]} left")

@@ -1,0 +1,112 @@
+"""What is kept of a finished repeat: enough to rebuild the report with no data and no models."""
+
+import os
+import platform
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from PIL import Image
+
+import tfp_robust
+from tfp_robust import catalog
+from tfp_robust.data import Dataset
+from tfp_robust.files import atomic, digest, write_json
+from tfp_robust.report.results import FORMAT
+from tfp_robust.study.jobs import RECIPES, Condition, Repeat
+from tfp_robust.study.settings import Settings
+
+LIBRARIES = ("tensorflow", "tf-keras", "tensorflow-probability", "tensorflow-datasets", "cleverhans", "numpy", "pillow")
+SAMPLES = 8
+
+
+def record_name(settings: Settings, data: Dataset, repeat: int) -> str:
+    """Names a repeat by all that decides its results. More repeats leave the earlier names as they are."""
+    decisive = {key: value for key, value in settings.spelled_out().items() if key not in ("repeats", "preset")}
+    return f"records/repeat-{repeat}-{digest(RECIPES, decisive, data.fingerprint)}.json"
+
+
+def manifest(settings: Settings, data: Dataset) -> dict[str, Any]:
+    splits = {"train": data.train, "validation": data.validation, "test": data.test}
+    return {
+        "format": FORMAT,
+        "pipeline": "paper",
+        "settings": settings.spelled_out(),
+        "data": {
+            "fingerprint": data.fingerprint,
+            "images": {name: len(split.labels) for name, split in splits.items()},
+            "classes": data.classes,
+            "test_images_by_class": np.bincount(data.test.labels, minlength=len(data.classes)).tolist(),
+        },
+        "records": [record_name(settings, data, repeat) for repeat in range(settings.repeats)],
+    }
+
+
+class Record:
+    """Collects one repeat's scores, and a few images of each condition for the sample grids."""
+
+    def __init__(self, repeat: Repeat) -> None:
+        self._repeat = repeat
+        self._rows: list[dict[str, Any]] = []
+        self._samples: list[dict[str, Any]] = []
+        self._strips: list[np.ndarray] = []
+
+    def score(self, condition: Condition) -> None:
+        self._rows += [self._repeat.score(kind, condition) for kind in self._repeat.settings.models]
+        self.illustrate(condition, "attacks" if condition.name in catalog.ATTACKS else "perturbations")
+
+    def illustrate(self, condition: Condition, grid: str) -> None:
+        images = condition.images[:SAMPLES]
+        strip = np.pad(images, [(0, SAMPLES - len(images)), (0, 0), (0, 0), (0, 0)])
+        self._strips.append(np.rint(np.hstack(list(strip)) * 255).astype(np.uint8))
+        self._samples.append(
+            {
+                "grid": grid,
+                "condition": condition.name,
+                "epsilon": condition.facts.get("epsilon"),
+                "labels": condition.clean.labels[:SAMPLES].tolist(),
+                "predicted": self._repeat.outcomes(catalog.SOURCE, condition)["label"][:SAMPLES].tolist(),
+            }
+        )
+
+    def write(self, path: Path) -> None:
+        repeat = self._repeat
+        with atomic(path.with_suffix(".png")) as scratch:
+            Image.fromarray(np.vstack(self._strips)).save(scratch, "PNG")
+        record = {
+            "format": FORMAT,
+            "repeat": repeat.index,
+            "environment": _environment(),
+            "models": [_describe(repeat, kind) for kind in repeat.settings.models],
+            "samples": self._samples,
+            "rows": self._rows,
+        }
+        write_json(path, record)
+
+
+def _describe(repeat: Repeat, kind: str) -> dict[str, Any]:
+    model = repeat.model(kind)
+    scales = model.network.posterior_scales()
+
+    def quantiles(values: np.ndarray) -> list[float]:
+        return np.quantile(values, [0.05, 0.5, 0.95]).tolist()
+
+    return {
+        "model": kind,
+        "folder": repeat.model_folder(kind).name,
+        **{key: model.facts[key] for key in ("seed", "train_images", "validation_accuracy", "history")},
+        "scale_quantiles": quantiles(np.concatenate(list(scales.values()))) if scales else None,
+        "scale_quantiles_by_layer": {layer: quantiles(values) for layer, values in scales.items()},
+    }
+
+
+def _environment() -> dict[str, Any]:
+    return {
+        "versions": {"tfp-robust": tfp_robust.__version__, "python": platform.python_version()}
+        | {library: version(library) for library in LIBRARIES},
+        "system": f"{platform.system()} {platform.machine()}",
+        "cpus": os.cpu_count(),
+        "gpus": len(tf.config.list_physical_devices("GPU")),
+    }
