@@ -10,7 +10,7 @@ _BY_DATASET: dict[str, Table] = {
     "digits": {"image_size": 16},
     "gtsrb": {
         "image_size": 32,
-        "training": {"augmentation": {"shift": 0.08, "rotate": 10.0, "zoom": 0.12, "light": 0.4}},
+        "training": {"augmentation": {"shift": 0.08, "rotate": 10.0, "zoom": 0.12, "light": 0.8}},
     },
     # No shifts: a plane away from the centre belongs to the other class.
     "planesnet": {"image_size": 20, "training": {"augmentation": {"mirror": True, "light": 0.2}}},
@@ -34,7 +34,7 @@ _BY_PRESET: dict[str, Table] = {
         "test_images": 500,
         "draws": 10,
         "architecture": {"width": 0.25, "hidden": 128},
-        "training": {"epochs": 10},
+        "training": {"epochs": 8, "learning_rate": 4e-3},
     },
     "full": {
         "repeats": 5,
