@@ -92,3 +92,7 @@ def one_line_errors() -> Iterator[None]:
     except KeyboardInterrupt:
         print("stopped: the same command resumes", file=sys.stderr)
         sys.exit(130)
+    except Exception as error:
+        if not isinstance(error, MemoryError) and type(error).__name__ != "ResourceExhaustedError":
+            raise
+        sys.exit("error: out of memory: lower image_size, training.batch_size, architecture.width or clean_images")

@@ -21,4 +21,5 @@ def explained(*table: str) -> Iterator[None]:
         if first["type"] in ("extra_forbidden", "unexpected_keyword_argument"):
             raise InputError(f"unknown setting '{key}'") from None
         reason = first["msg"].removeprefix("Value error, ")
-        raise InputError(f"setting '{key}' cannot be {first['input']!r}: {reason}") from None
+        value = f" = {first['input']!r}" if first["loc"] else ""
+        raise InputError(f"setting '{key}'{value}: {reason}") from None

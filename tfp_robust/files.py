@@ -37,7 +37,7 @@ def locked(path: Path) -> FileLock:
     return FileLock(path.with_name(f".{path.name}.lock"))
 
 
-def remove(path: Path) -> None:
+def _remove(path: Path) -> None:
     if path.is_dir():
         shutil.rmtree(path)
     else:
@@ -45,27 +45,40 @@ def remove(path: Path) -> None:
 
 
 @contextmanager
-def atomic(path: Path) -> Iterator[Path]:
-    """Yield a scratch path for a file or a new folder, and move it to `path` once it is on disk."""
+def scratch_for(path: Path) -> Iterator[Path]:
+    """A free path beside `path`, cleared of what a killed run left there, and again afterwards."""
     scratch = path.with_name(f".{path.name}.partial")
     path.parent.mkdir(parents=True, exist_ok=True)
-    remove(scratch)
+    _remove(scratch)
     try:
+        yield scratch
+    except OSError as error:
+        if error.errno and not error.filename:  # a full disk names no file
+            error.filename = str(path)
+        raise
+    finally:
+        _remove(scratch)
+
+
+@contextmanager
+def atomic(path: Path) -> Iterator[Path]:
+    """Yield a scratch path for a file or a new folder, and move it to `path` once it is on disk."""
+    with scratch_for(path) as scratch:
         yield scratch
         for file in filter(Path.is_file, [scratch, *scratch.rglob("*")]):
             with file.open("r+b") as stream:
                 os.fsync(stream.fileno())
         scratch.replace(path)
-    except OSError as error:
-        error.filename = error.filename or str(path)
-        raise
-    finally:
-        remove(scratch)
 
 
 def write_json(path: Path, value: object) -> None:
     with atomic(path) as scratch:
         scratch.write_text(json.dumps(to_jsonable_python(value), indent=1) + "\n", encoding="utf-8")
+
+
+def check_format(path: Path, found: object, version: int) -> None:
+    if found != version:
+        raise InputError(f"{path} has format {found!r} and this release reads format {version}: upgrade tfp_robust")
 
 
 def read_json(path: Path, *, version: int) -> dict[str, Any]:
@@ -75,8 +88,7 @@ def read_json(path: Path, *, version: int) -> dict[str, Any]:
         found = value["format"]
     except (ValueError, KeyError, TypeError) as error:
         raise InputError(f"{path} is damaged or was not written by tfp_robust ({error})") from None
-    if found != version:
-        raise InputError(f"{path} has format {found!r} and this release reads format {version}: upgrade tfp_robust")
+    check_format(path, found, version)
     return value
 
 

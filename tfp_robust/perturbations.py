@@ -84,7 +84,7 @@ class Erase:
 
 @options
 class EraseColor(Erase):
-    """The same rectangle, with a uniformly random colour in each pixel."""
+    """A rectangle drawn the same way, with a uniformly random colour in each pixel."""
 
     def fill(self, shape: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
         return rng.random(shape)

@@ -7,8 +7,14 @@ import tensorflow as tf
 
 __all__ = ["Predictor", "log_mean_probability", "summarize"]
 
-BATCH = 256
-"""Images per pass. Images of one pass share weight draws, so this is fixed."""
+
+def batches(images: np.ndarray) -> list[slice]:
+    """Passes of 256 images, or of fewer if they are larger than 32x32.
+
+    The images of a pass share weight draws, so its size is part of the method and not a setting.
+    """
+    size = min(max(256 * 32 * 32 // (images.shape[1] * images.shape[2]), 1), 256)
+    return [slice(start, min(start + size, len(images))) for start in range(0, len(images), size)]
 
 
 def check_images(images: np.ndarray) -> None:
@@ -68,7 +74,7 @@ class Predictor:
     def predict(self, images: np.ndarray) -> dict[str, np.ndarray]:
         """`summarize` for any number of images."""
         check_images(images)
-        parts = [self._summary(tf.constant(images[start : start + BATCH])) for start in range(0, len(images), BATCH)]
+        parts = [self._summary(tf.constant(images[rows])) for rows in batches(images)]
         return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
     @tf.function(reduce_retracing=True)

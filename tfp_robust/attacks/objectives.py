@@ -1,6 +1,7 @@
 """What attacks climb or descend, all on the log of the mean probability: the prediction that is deployed."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -22,28 +23,27 @@ def query(predictor: Predictor, images: np.ndarray, labels: np.ndarray) -> np.nd
     return margin(predictor.scores(tf.constant(images)), labels).numpy()
 
 
-@dataclass(frozen=True)
-class Unsaturated:
+@lru_cache(maxsize=4)  # CleverHans traces again for each new callable
+def unsaturated(predictor: Predictor) -> Callable[[tf.Tensor], tf.Tensor]:
     """The predictor's scores, with the top class's lead cut to `MAX_LEAD` by a constant.
 
     Past a lead of about 100 the gradient of the cross-entropy rounds to zero in float32, and an attack leaves the
     image as it is. For a correctly classified image the cut changes that gradient's length and not its direction.
-    Instances for one predictor are equal, so CleverHans traces them once.
     """
 
-    predictor: Predictor
-
-    def __call__(self, images: tf.Tensor) -> tf.Tensor:
-        scores = self.predictor.scores(images)
+    def model_fn(images: tf.Tensor) -> tf.Tensor:
+        scores = predictor.scores(images)
         top = tf.argmax(scores, axis=-1)
         excess = tf.stop_gradient(tf.nn.relu(margin(scores, top) - MAX_LEAD))
         return tf.nn.log_softmax(scores - tf.one_hot(top, scores.shape[-1]) * excess[..., None])
+
+    return model_fn
 
 
 def cleverhans_arguments(predictor: Predictor, images: np.ndarray, labels: np.ndarray) -> dict[str, Any]:
     """What every CleverHans attack must be told: left alone, it clips nothing and attacks its own guessed labels."""
     return {
-        "model_fn": Unsaturated(predictor),
+        "model_fn": unsaturated(predictor),
         "x": tf.constant(images),
         "y": tf.constant(labels, tf.int64),
         "norm": np.inf,

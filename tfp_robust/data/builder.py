@@ -104,3 +104,5 @@ def prepare(builder: tfds.core.DatasetBuilder) -> None:
             builder.download_and_prepare(download_config=tfds.download.DownloadConfig(try_download_gcs=False))
         except tf.errors.OpError as error:
             raise OSError(f"cannot prepare the data in {builder.data_dir}: {error.message}") from None
+    if not builder.info.splits:  # another process prepared it after this builder was made
+        builder.info.read_from_directory(builder.data_dir)

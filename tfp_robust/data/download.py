@@ -1,5 +1,6 @@
 """Downloads that are whole and checked, or absent."""
 
+import errno
 import hashlib
 import http.client
 import urllib.request
@@ -36,6 +37,8 @@ def download(url: str, checksums: dict[str, str], folder: Path, progress: Callab
                                     (index + stream.tell() / (stream.tell() + (response.length or 0))) / len(checksums)
                                 )
                     except (OSError, http.client.HTTPException) as error:
+                        if getattr(error, "errno", None) == errno.ENOSPC:
+                            raise
                         raise InputError(
                             f"cannot download {name} ({error}): get {', '.join(checksums)} from {url} "
                             f"and put them in {folder}, or pass --data PATH"

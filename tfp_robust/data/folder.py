@@ -9,6 +9,8 @@ from tfp_robust.data.dataset import SPLIT_NAMES
 from tfp_robust.data.sources import list_files
 from tfp_robust.errors import InputError
 
+SPLIT_WORD = re.compile(rf"(?<![a-z])({'|'.join(SPLIT_NAMES)})(set|data)?(?![a-z])", re.IGNORECASE)
+
 
 class Folder(ImageBuilder, skip_registration=True):
     def _list(self, source: Path | None) -> tuple[list[str], list[Example]]:
@@ -26,12 +28,19 @@ class Folder(ImageBuilder, skip_registration=True):
         found = []
         for file, path in zip(images, paths, strict=True):
             split = SPLIT_NAMES.get(path[0].lower()) if has_splits else "train"
+            if re.search("[\ud800-\udfff]", str(file.path)):
+                raise InputError(f"the name {file.origin!a} is not UTF-8: rename it")
             if split is None:
                 raise InputError(f"{file.origin} is in none of the split folders train, validation and test")
             if len(path) < 2 + has_splits:
                 raise InputError(f"{file.origin} has no label: put it in its class's folder")
             found.append((file, "/".join(path), split, path[has_splits]))
         classes = sorted({name for _, _, split, name in found if split == "train"}, key=_natural)
+        if not has_splits and len(classes) <= 4 and sum(bool(SPLIT_WORD.search(name)) for name in classes) > 1:
+            raise InputError(
+                f"the folders {', '.join(classes)} in {source} look like splits, not classes: "
+                "call them train, validation and test, with one folder per class in each"
+            )
         labels = {name: label for label, name in enumerate(classes)}
         for file, _, _, name in found:
             if name not in labels:

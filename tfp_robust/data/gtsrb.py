@@ -18,6 +18,7 @@ CHECKSUMS = {
     "GTSRB_Final_Test_GT.zip": "fe31e9c9270bbcd7b84b7f21a9d9d9e5",
 }
 CLASSES = 43
+SPLITS = {"train": ("Final_Training/Images or Train", 39_209), "test": ("Final_Test/Images or Test", 12_630)}
 
 TRAINING = re.compile(r"(?:.*/)?(?P<label>\d+)/(?:\d{5}_)?(?P<track>\d{5})_(?P<frame>\d{5})\.\w+")
 TEST = re.compile(r"(?:.*/)?(?:final_)?test/(?:images/)?\d{5}\.\w+", re.IGNORECASE)
@@ -32,20 +33,18 @@ class Gtsrb(ImageBuilder, skip_registration=True):
         if source.is_dir():
             archives = [file for file in files if file.path.suffix.lower() == ".zip" and len(file.path.parts) == 1]
             files += [file for archive in archives for file in list_files(Path(archive.origin))]
-        labels = _test_labels(files)
         examples: dict[str, Example] = {}
-        for example in _examples(files, labels):
+        for example in _examples(files, _test_labels(files)):
             # Kaggle's archive holds each image twice, and archives often lie beside their unpacked contents.
             first = examples.setdefault(example.id, example)
             if first is not example and first.file.read() != example.file.read():
                 raise InputError(f"{first.file.origin} and {example.file.origin} differ: point --data at one copy")
-        for split, layout in (("train", "Final_Training/Images or Train"), ("test", "Final_Test/Images or Test")):
-            if not any(example.split == split for example in examples.values()):
-                raise InputError(f"{source} has no GTSRB {split} images: expected a folder {layout} in it")
-        if absent := [name for name in labels if f"test/{name}" not in examples]:
-            logging.getLogger(__name__).warning(
-                f"{source} lacks {len(absent)} labelled test images, such as {absent[0]}"
-            )
+        for split, (folders, whole) in SPLITS.items():
+            count = sum(example.split == split for example in examples.values())
+            if not count:
+                raise InputError(f"{source} has no GTSRB {split} images: expected a folder {folders} in it")
+            if count != whole:
+                logging.getLogger(__name__).warning(f"{source} has {count:,} {split} images, and GTSRB has {whole:,}")
         return [str(label) for label in range(CLASSES)], [examples[name] for name in sorted(examples)]
 
 
@@ -61,7 +60,7 @@ def _examples(files: list[File], test_labels: dict[str, int]) -> Iterator[Exampl
             if file.path.stem not in test_labels:
                 raise InputError(f"{file.origin} has no label in GT-final_test.csv or Test.csv")
             yield Example(f"test/{file.path.stem}", test_labels[file.path.stem], file, "test")
-        elif file.path.parent.name.isdecimal():
+        elif file.path.parent.name.isdecimal() and "train" in str(file.path).lower():
             raise InputError(f"{file.origin} is not named TRACK_FRAME, so its track is unknown")
 
 

@@ -95,7 +95,7 @@ def decode(file: File, size: int) -> np.ndarray:
         image.load()
     except Image.UnidentifiedImageError:
         raise InputError(f"{file.origin} is damaged or is not an image") from None
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+    except Exception as error:  # Pillow fails in a different way for each kind of damage
         raise InputError(f"cannot decode {file.origin}: {error}") from None
     if image.mode.startswith(("I", "F")):  # Pillow's own conversion would clip these at 255
         pixels = np.asarray(image)

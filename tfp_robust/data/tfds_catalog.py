@@ -17,9 +17,9 @@ def load_from_catalog(dataset: str, data_dir: Path | None, size: int) -> Dataset
     name = dataset.removeprefix("tfds:")
     if data_dir is not None and not data_dir.is_dir():
         raise InputError(f"{data_dir} is not a folder")
-    if ":" in name.partition("/")[0] and not name.partition(":")[2][:1].isdigit():
-        raise InputError(f"{dataset} is a community data set; only the catalog's own are read")
     try:
+        if tfds.core.naming.parse_builder_name_kwargs(name)[0].namespace:
+            raise InputError("community data sets run downloaded code, so only the catalog's own are read")
         builder = tfds.builder(name, data_dir=data_dir)
         keys = _image_and_label(builder.info)
         check_size(dataset, builder.info.splits.total_num_examples, size)

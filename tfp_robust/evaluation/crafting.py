@@ -7,9 +7,9 @@ import numpy as np
 import tensorflow as tf
 
 from tfp_robust.attacks import Attack, MinimalAttack, Square, Threat
-from tfp_robust.attacks.objectives import Unsaturated
+from tfp_robust.attacks.objectives import unsaturated
 from tfp_robust.files import derive_seed
-from tfp_robust.predictive import BATCH, Predictor, check_images
+from tfp_robust.predictive import Predictor, batches, check_images
 
 
 @dataclass(frozen=True)
@@ -19,17 +19,17 @@ class AdversarialSet:
     no_gradient: np.ndarray  # bool [n]: it is so even without saturation, and the Square Attack stood in
 
 
-def _batches(count: int, progress: Callable[[float], None]) -> Iterator[slice]:
-    for start in range(0, count, BATCH):
-        yield slice(start, start + BATCH)
-        progress(min(start + BATCH, count) / count)
+def _batches(images: np.ndarray, progress: Callable[[float], None]) -> Iterator[slice]:
+    for rows in batches(images):
+        yield rows
+        progress(rows.stop / len(images))
 
 
 @tf.function(reduce_retracing=True)
 def _lacks_gradient(predictor: Predictor, images: tf.Tensor, labels: tf.Tensor) -> list[tf.Tensor]:
     """For each image, whether the gradient is useless: of the plain loss, and of the one that attacks use."""
     lacking = []
-    for scores in (predictor.scores, Unsaturated(predictor)):
+    for scores in (predictor.scores, unsaturated(predictor)):
         with tf.GradientTape() as tape:
             tape.watch(images)
             loss = tf.nn.sparse_softmax_cross_entropy_with_logits(labels, scores(images))
@@ -50,8 +50,8 @@ def search(
     """The nearest adversarial images that `attack` finds, with no budget."""
     check_images(images)
     predictor.reseed(seed)
-    batches = _batches(len(images), progress)
-    found = np.concatenate([attack.search(predictor, images[rows], labels[rows].astype(np.int64)) for rows in batches])
+    parts = _batches(images, progress)
+    found = np.concatenate([attack.search(predictor, images[rows], labels[rows].astype(np.int64)) for rows in parts])
     Threat(epsilon=1.0).check(found, images)
     return found
 
@@ -75,7 +75,7 @@ def craft(
     check_images(images)
     predictor.reseed(seed)
     result = AdversarialSet(images.copy(), np.zeros(len(images), bool), np.zeros(len(images), bool))
-    for rows in _batches(len(images), progress):
+    for rows in _batches(images, progress):
         x, y, batch_seed = images[rows], labels[rows].astype(np.int64), derive_seed(seed, rows.start)
         if attack.uses_gradients:
             result.zero_gradient[rows], result.no_gradient[rows] = _lacks_gradient(

@@ -43,26 +43,25 @@ def _set_up(results: Results) -> Iterator[str]:
         f"head and an F-BNN is Bayesian throughout; both predict from the mean of {settings['draws']} draws."
     )
     if settings["preset"] == "quick":
-        yield "The quick preset trains small models on few images. It shows that the study runs; do not cite its figures."
+        yield "The quick preset trains small models on few images, as a trial run. Do not cite its figures."
     if settings["attacks"]:
         attacked = results.at(settings["epsilons"][0]).n.iloc[0]
         yield (
             "Every attack is made on the baseline CNN, so the other rows show how well it transfers, not how a model "
             "fares when it is attacked itself. The control is the same CNN from another seed: a Bayesian model gains "
-            f"only as far as it beats the control. With {attacked:,} attacked images, sampling alone moves one repeat's "
-            f"accuracy by up to ±{98 / attacked**0.5:.1f} points (95 % interval)."
+            f"only as far as it beats the control. With {attacked:,} attacked images, sampling alone moves one "
+            f"repeat's accuracy by up to ±{98 / attacked**0.5:.1f} points (95 % interval)."
         )
     for kind in ("perturbation", "attack"):
-        described = [
-            condition_label(name)
-            + (": " if options else "")
-            + ", ".join(f"{key.replace('_', ' ')} {value:g}" for key, value in options.items())
-            for name, options in settings[kind].items()
-        ]
-        if described:
-            yield f"{kind.title()} settings. {'. '.join(described)}."
+        if described := [_describe(name, options) for name, options in settings[kind].items() if options]:
+            yield f"{kind.title()} settings: {'; '.join(described)}."
     if credit := catalog.CREDITS.get(settings["dataset"]):
         yield f"Data: {credit}."
+
+
+def _describe(method: str, options: dict[str, float]) -> str:
+    values = ", ".join(f"{key.replace('_', ' ')} {value:g}" for key, value in options.items())
+    return f"{condition_label(method)} ({values})"
 
 
 def _title(results: Results) -> str:

@@ -16,7 +16,7 @@ FORMAT = 1
 
 COLUMNS = (
     *("dataset", "model", "repeat", "condition", "source", "epsilon", "n", "accuracy", "linf_max"),
-    *("balanced_accuracy", "clean_accuracy", "linf_mean", "l2_mean", "mean_change"),
+    *("balanced_accuracy", "clean_accuracy", "clean_balanced_accuracy", "linf_mean", "l2_mean", "mean_change"),
     *("zero_gradient", "no_gradient", "success_rate", "minimal_l2", "minimal_linf"),
 )
 UNEVEN = 1.5

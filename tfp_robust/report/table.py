@@ -10,6 +10,12 @@ class Bold(str):
     """A cell that is set in bold."""
 
 
+def _latex_cell(cell: str) -> str:
+    value, _, spread = map(latex, cell.partition(" ± "))
+    value = rf"\textbf{{{value}}}" if isinstance(cell, Bold) else value
+    return rf"{value}{{\scriptsize$\pm${spread}}}" if spread else value
+
+
 @dataclass(frozen=True)
 class Table:
     name: str
@@ -20,7 +26,7 @@ class Table:
 
     def to_latex(self) -> str:
         def line(cells: list[str]) -> str:
-            return " & ".join(rf"\textbf{{{latex(c)}}}" if isinstance(c, Bold) else latex(c) for c in cells) + r" \\"
+            return " & ".join(map(_latex_cell, cells)) + r" \\"
 
         columns = len(self.header[0])
         lines = [r"\begin{tabular}{" + "l" * self.stubs + "r" * (columns - self.stubs) + "}", r"\toprule"]
@@ -44,10 +50,11 @@ class Table:
                 r"\centering",
                 rf"\caption{{{latex(self.caption)}}}",
                 rf"\label{{tab:{self.name}}}",
-                r"\smallskip\footnotesize\setlength{\tabcolsep}{4pt}",
+                r"\smallskip\footnotesize\setlength{\tabcolsep}{3.5pt}",
+                r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{% shrinks only if too wide",
                 *lines,
                 r"\bottomrule",
-                r"\end{tabular}",
+                r"\end{tabular}}",
                 "\\end{table*}\n",
             ]
         )

@@ -46,6 +46,10 @@ def accuracy(results: Results, epsilon: float | None, *, balanced: bool = False)
     rows, kinds = results.at(epsilon), results.settings["models"]
     measure = "balanced_accuracy" if balanced else "accuracy"
     by_condition = dict(list(rows.groupby("condition", sort=False)))
+    if epsilon is not None:  # the attacked images are a sample, with a clean accuracy of their own
+        first = next(iter(by_condition.values()))
+        clean = first.assign(**{measure: first[f"clean_{measure}"]}, mean_change=0.0, linf_max=0.0)
+        by_condition = {"clean": clean} | by_condition
     header, body = _header(list(by_condition)), [_stub(kind) for kind in kinds]
     for group in by_condition.values():
         values = [group[measure][group.model == kind] for kind in kinds]
@@ -75,7 +79,7 @@ def comparison(results: Results, epsilon: float | None) -> Table:
         for kind in results.settings["models"]
     ]
     caveat = (
-        "They give no noise levels, so only the clean column compares like with like."
+        "They give no noise levels, so the perturbed columns cannot be compared."
         if epsilon is None
         else "They give no attack settings, and their DeepFool and SPSA images lie outside the budget."
     )
@@ -104,8 +108,8 @@ def attacks(results: Results) -> Table:
         f"The attacks on the baseline CNN, which classifies {rows.clean_accuracy.mean():.2f} % of the "
         f"{rows.n.iloc[0]:,} attacked images correctly when they are clean. Gradient attacks use a loss that does not "
         "saturate; an image with zero gradient even so goes to the Square Attack. Success counts correctly classified "
-        "images, and the medians count successes. Means over repeats."
-    )
+        "images, and the medians count successes."
+    ) + (" Means over repeats." if len(results.records) > 1 else "")
     return Table("attack-details", caption, header, body, stubs=1)
 
 
@@ -131,9 +135,11 @@ def training(results: Results) -> Table:
         ["Model", "", "accuracy (%)", "NLL", "KL", "5 %", "Median", "95 %", "Wall", "CPU"],
     ]
     caption = (
-        f"Training on {models.train_images.iloc[0]:,} images of {results.title} for {recipe['epochs']} epochs. The loss "
-        f"is the negative log likelihood per image (NLL) plus {recipe['kl_weight']:g} KL / N, in nats. Posterior scales "
-        f"are quantiles over the random weights, which start at {results.settings['architecture']['initial_scale']:g} "
-        "under a prior of scale 1. Times leave out tracing. Means over repeats."
+        f"Training on N = {models.train_images.iloc[0]:,} images of {results.title} for {recipe['epochs']} epochs. "
+        f"The loss is the negative log likelihood per image (NLL) plus {recipe['kl_weight']:g} KL / N, in nats. "
+        "Posterior scales are quantiles over the random weights; they start at "
+        f"{results.settings['architecture']['initial_scale']:g} under a prior of scale 1. Times leave out tracing. "
+        f"Validation uses {models.validation_images.iloc[0]:,} images and {models.validation_draws.iloc[0]} draws. "
+        + _repeats(results)
     )
     return Table("training", caption, header, body)

@@ -13,7 +13,6 @@ _LATEX = {
     ">": r"\textgreater{}",
     "|": r"\textbar{}",
     " %": r"\,\%",
-    " ± ": r"\,$\pm$\,",
     "±": r"$\pm$",
     "\N{MULTIPLICATION SIGN}": r"$\times$",
     "\N{EN DASH}": "--",

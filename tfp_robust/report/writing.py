@@ -2,21 +2,20 @@
 
 import json
 import shutil
-import tempfile
 from pathlib import Path
 from typing import Any
 
 import matplotlib.style
 
 from tfp_robust.errors import InputError
-from tfp_robust.files import atomic, digest, locked, write_json
+from tfp_robust.files import atomic, digest, locked, scratch_for, write_json
 from tfp_robust.report import document, figures
 from tfp_robust.report.results import Results
 from tfp_robust.report.table import Table
 
 
 def _render(results: Results, folder: Path) -> None:
-    (folder / "tables").mkdir()
+    (folder / "tables").mkdir(parents=True)
     (folder / "figures").mkdir()
     with matplotlib.style.context(["default", figures.STYLE]):
         sections = document.outline(results)
@@ -38,9 +37,9 @@ def _render(results: Results, folder: Path) -> None:
 
 def _write(results: Results) -> set[Path]:
     """Render aside and then move in, so that a failure leaves the last report as it was. Returns the files."""
-    with tempfile.TemporaryDirectory(dir=results.folder.parent, prefix=".", suffix=".partial") as scratch:
-        _render(results, Path(scratch))
-        names = {path.relative_to(scratch) for path in Path(scratch).rglob("*") if path.is_file()}
+    with scratch_for(results.folder) as scratch:
+        _render(results, scratch)
+        names = {path.relative_to(scratch) for path in scratch.rglob("*") if path.is_file()}
         for name in names:
             (results.folder / name).parent.mkdir(exist_ok=True)
             (scratch / name).replace(results.folder / name)
@@ -49,11 +48,13 @@ def _write(results: Results) -> set[Path]:
 
 def rebuild(folder: Path | str) -> Results:
     """Write the report in `folder` again, from its manifest and records alone."""
-    results = Results.read(folder)
-    with locked(results.folder.resolve()):
+    with locked(Path(folder).resolve()):
+        results = Results.read(Path(folder).resolve())
         try:
-            _write(Results.read(results.folder.resolve()))
-        except (KeyError, TypeError, IndexError) as error:
+            _write(results)
+        except InputError:
+            raise
+        except (LookupError, TypeError, ValueError, AttributeError) as error:
             raise InputError(f"the manifest or a record in {folder} is damaged: {error!r}") from None
     return results
 

@@ -15,11 +15,13 @@ from filelock import Timeout
 from tfp_robust import catalog, evaluation, models
 from tfp_robust.attacks import MinimalAttack, Threat
 from tfp_robust.data import Dataset, Split, to_unit
-from tfp_robust.files import derive_seed, digest, locked, read_arrays, write_arrays
-from tfp_robust.predictive import BATCH, Predictor
+from tfp_robust.files import check_format, derive_seed, digest, locked, read_arrays, write_arrays
+from tfp_robust.predictive import Predictor, batches
 from tfp_robust.study.progress import Progress
 from tfp_robust.study.settings import Settings
 
+ARRAYS_FORMAT = 1
+VALIDATION_IMAGES = 5000
 RECIPES = {"train": 1, "perturb": 1, "attack": 1, "score": 1}
 """Raise a number by hand when a change to the code changes what that kind of job gives."""
 
@@ -67,12 +69,14 @@ class Repeat:
 
     def _stored(self, path: str, make: Callable[[], dict[str, Any]]) -> dict[str, np.ndarray]:
         if not (self.folder / path).exists():
-            write_arrays(self.folder / path, make())
-        return read_arrays(self.folder / path)
+            write_arrays(self.folder / path, {"format": ARRAYS_FORMAT, **make()})
+        arrays = read_arrays(self.folder / path)
+        check_format(self.folder / path, arrays["format"].item(), ARRAYS_FORMAT)
+        return arrays
 
     def model_folder(self, kind: str) -> Path:
         s = self.settings
-        key = self._key("train", kind, s.architecture, s.training, s.train_images, s.clean_images)
+        key = self._key("train", kind, s.architecture, s.training, s.train_images)
         return self.folder / f"{kind}-r{self.index}-{key}"
 
     def model(self, kind: str) -> models.TrainedModel:
@@ -89,7 +93,7 @@ class Repeat:
     def _train(self, kind: str, checkpoint: Path) -> models.TrainedModel:
         s, data, seed = self.settings, self.data, self.seed("train", kind)
         examples = data.train.sample(s.train_images, derive_seed(s.seed, "training images"))
-        validation = data.validation.sample(s.clean_images, derive_seed(s.seed, "validation images"))
+        validation = data.validation.sample(VALIDATION_IMAGES, derive_seed(s.seed, "validation images"))
         network = models.VGG(kind, size=s.image_size, classes=len(data.classes), architecture=s.architecture, seed=seed)
         with self._progress.job(f"  {kind}") as update:
             history = models.train(network, examples, s.training, seed=seed, checkpoint=checkpoint, progress=update)
@@ -117,7 +121,7 @@ class Repeat:
     def perturbed(self, name: str) -> Condition:
         method, rng = self.settings.method(name), np.random.default_rng(self.seed("perturb", name))
         clean = to_unit(self.scored.images)
-        images = np.concatenate([method(clean[start : start + BATCH], rng) for start in range(0, len(clean), BATCH)])
+        images = np.concatenate([method(clean[rows], rng) for rows in batches(clean)])
         key = self._key("perturb", name, method, self.clean(self.scored).key)
         return Condition(name, key, self.scored, images, evaluation.distances(images, clean))
 
@@ -171,13 +175,17 @@ class Repeat:
 
     def score(self, kind: str, condition: Condition) -> dict[str, Any]:
         """One row of results.csv."""
-        labels = condition.clean.labels
+        now, before = (
+            evaluation.accuracies(shown.clean.labels, self.outcomes(kind, shown)["label"])
+            for shown in (condition, self.clean(condition.clean))
+        )
         return {
             "dataset": self.data.name,
             "model": kind,
             "repeat": self.index,
             "condition": condition.name,
-            **evaluation.accuracies(labels, self.outcomes(kind, condition)["label"]),
-            "clean_accuracy": 100 * float(np.mean(self.outcomes(kind, self.clean(condition.clean))["label"] == labels)),
+            **now,
+            "clean_accuracy": before["accuracy"],
+            "clean_balanced_accuracy": before["balanced_accuracy"],
             **condition.facts,
         }

@@ -15,9 +15,11 @@ T = TypeVar("T")
 class Progress:
     def __init__(self) -> None:
         self._bars = bars.Progress(
-            bars.TextColumn("{task.description:<34}", markup=False),
-            bars.BarColumn(bar_width=24),
+            bars.TextColumn("{task.description:<22}", markup=False),
+            bars.BarColumn(bar_width=20),
             bars.TaskProgressColumn(),
+            bars.TimeElapsedColumn(),
+            bars.TextColumn("spent,"),
             bars.TimeRemainingColumn(),
             bars.TextColumn("left"),
             console=Console(stderr=True),

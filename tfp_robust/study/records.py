@@ -96,7 +96,11 @@ def _describe(repeat: Repeat, kind: str) -> dict[str, Any]:
     return {
         "model": kind,
         "folder": repeat.model_folder(kind).name,
-        **{key: model.facts[key] for key in ("seed", "train_images", "validation_accuracy", "history")},
+        **{
+            key: model.facts[key]
+            for key in ("seed", "train_images", "validation_images", "validation_accuracy", "history")
+        },
+        "validation_draws": model.alarm.draws,
         "scale_quantiles": quantiles(np.concatenate(list(scales.values()))) if scales else None,
         "scale_quantiles_by_layer": {layer: quantiles(values) for layer, values in scales.items()},
     }

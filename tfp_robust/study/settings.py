@@ -89,7 +89,7 @@ class Settings:
 
     image_size: Annotated[Count, Field(ge=4, le=MAX_IMAGE_SIZE)] = 32
     train_images: Cap = None
-    clean_images: Cap = None  # test images that are scored clean and perturbed; also caps the validation images
+    clean_images: Cap = None  # test images that are scored clean and perturbed
     test_images: Cap = None  # test images that are attacked
     draws: Annotated[Count, Field(le=1000)] = 30
     architecture: Architecture = Architecture()
@@ -129,10 +129,21 @@ def _read_config(path: Path) -> Table:
 
 def resolve(config: Path | str | None = None, **chosen: Any) -> Settings:
     """The preset's settings, changed by the TOML file `config` and then by `chosen`. All of them are checked."""
-    table = merge(_read_config(Path(config)) if config else {}, chosen)
+    written = _read_config(Path(config)) if config else {}
+    for key in ("dataset", "preset"):
+        # The file's other values were chosen for its own data set and preset, and would outrank the new defaults.
+        if key in written and key in chosen and str(written[key]).lower() != str(chosen[key]).lower():
+            raise InputError(f"{config} is for the {key} {written[key]!r}, not {chosen[key]!r}: change one of the two")
+    table = merge(written, chosen)
     with explained():
         base = Settings(**{key: table[key] for key in ("dataset", "preset") if key in table})
         settings = Settings(**merge(defaults(base.dataset, base.preset), table))
+    if (
+        settings.dataset == "folder"
+        and settings.data
+        and settings.out.resolve().is_relative_to(settings.data.resolve())
+    ):
+        raise InputError(f"--out lies in {settings.data}, where the report's figures would be read as a class: move it")
     for kind, known in (("perturbation", catalog.PERTURBATIONS), ("attack", catalog.ATTACKS)):
         for name in getattr(settings, kind):
             if name not in known:

@@ -1,0 +1,98 @@
+import os
+import subprocess
+import sys
+from functools import cache
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from pipelines._command import import_tensorflow_quietly
+
+import_tensorflow_quietly()
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
+settings.load_profile("seeded")
+
+ROOT = Path(__file__).parent.parent
+
+TINY_STUDY = """
+name = "tiny"
+models = ["bnn-flipout"]
+image_size = 8
+train_images = 480
+test_images = 12
+draws = 3
+architecture = {width = 0.0625, hidden = 32}
+training = {epochs = 4}
+
+[attack]
+pgd = {steps = 3}
+bim = {steps = 3}
+mim = {steps = 3}
+cw = {rounds = 2, steps = 10}
+deepfool = {steps = 5, candidates = 2}
+spsa = {steps = 2, queries = 8}
+square = {queries = 10}
+"""
+
+
+@pytest.fixture(scope="session")
+def root():
+    return ROOT
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _private_cache(tmp_path_factory):
+    os.environ["TFP_ROBUST_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(scope="session")
+def digits():
+    from tfp_robust import data
+
+    return data.load("digits", size=8)
+
+
+@pytest.fixture(scope="session")
+def trained(digits):
+    """A small model of any kind, trained on first use, and its weights before training."""
+    from tfp_robust import models
+
+    @cache
+    def train(kind):
+        network = models.VGG(kind, size=8, classes=10, architecture=models.Architecture(width=1 / 16, hidden=32))
+        start = {name: weight.numpy() for name, weight in network.named_weights().items()}
+        history = models.train(network, digits.train, models.Training(epochs=6, learning_rate=5e-3), seed=0)
+        return models.TrainedModel.calibrated(network, digits.classes, digits.validation, history=history), start
+
+    return train
+
+
+@pytest.fixture(scope="session")
+def tiny_config(tmp_path_factory):
+    path = tmp_path_factory.mktemp("config") / "tiny.toml"
+    path.write_text(TINY_STUDY)
+    return path
+
+
+@pytest.fixture(scope="session")
+def study(tmp_path_factory, tiny_config):
+    """The output folder of a finished tiny study. Tests that change it work on a copy."""
+    from pipelines import paper
+
+    out = tmp_path_factory.mktemp("study")
+    paper.run(tiny_config, out=out)
+    return out
+
+
+@pytest.fixture(scope="session")
+def start():
+    """Start Python with these arguments in a new process, as a user would from the checkout."""
+
+    def start(*arguments):
+        environment = {key: value for key, value in os.environ.items() if not key.startswith("TF_")}
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        return subprocess.Popen([sys.executable, *map(str, arguments)], cwd=ROOT, env=environment, text=True, **pipes)
+
+    return start

@@ -1,0 +1,129 @@
+import json
+import os
+import shutil
+import subprocess
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from markdown_it import MarkdownIt
+
+from pipelines import report as command
+from tfp_robust.report import Results, rebuild, tables
+from tfp_robust.report.table import Bold
+from tfp_robust.report.text import markdown
+
+needs_tex = pytest.mark.skipif(
+    not shutil.which("pdflatex") and not os.environ.get("CI"), reason="needs TeX Live and Poppler"
+)
+
+
+def compile_report(folder):
+    """The PDF's text, after checking that it compiles with nothing overflowing and only embedded outline fonts."""
+
+    def run(*arguments):
+        done = subprocess.run(arguments, cwd=folder, capture_output=True, text=True, errors="replace", check=False)
+        assert done.returncode == 0, done.stdout[-2000:]
+        return done.stdout
+
+    assert "Overfull" not in run("pdflatex", "-interaction=nonstopmode", "-halt-on-error", "report.tex")
+    for font in run("pdffonts", "report.pdf").splitlines()[2:]:
+        assert "Type 3" not in font
+        assert font.split()[-5] == "yes"
+    return run("pdftotext", "report.pdf", "-")
+
+
+@pytest.fixture
+def repeated(study, tmp_path):
+    """The tiny study with three repeats of known accuracy, and awkward names."""
+    folder = shutil.copytree(study / "reports/tiny/paper", tmp_path / "paper")
+    manifest = json.loads((folder / "manifest.json").read_text())
+    first, manifest["records"] = folder / manifest["records"][0], []
+    for repeat in range(3):
+        record = json.loads(first.read_text()) | {"repeat": repeat}
+        for row in record["rows"]:
+            accuracy = 10 + 2 * repeat if row["model"] == "cnn" else 80 + 10 * repeat
+            row.update(repeat=repeat, accuracy=accuracy, balanced_accuracy=accuracy / 2)
+        manifest["records"].append(f"records/{repeat}.json")
+        (folder / manifest["records"][-1]).write_text(json.dumps(record))
+    shutil.copy(first.with_suffix(".png"), folder / "records/0.png")
+    manifest["settings"]["dataset"] = r"tfds:a_b&c%d#\input{x}"
+    manifest["data"]["classes"] = [r"$\bad{$", "a very long class name", "猫", "50%", "x_y"] * 2
+    manifest["data"]["test_images_by_class"][0] = 100
+    (folder / "manifest.json").write_text(json.dumps(manifest))
+    return folder
+
+
+def test_cells_are_mean_and_sample_deviation_with_every_best_in_bold(repeated):
+    table = tables.accuracy(Results.read(repeated), 0.1)
+    assert [row[3] for row in table.body] == ["12.00 ± 2.00", "90.00 ± 10.00", "90.00 ± 10.00"]
+    assert [isinstance(row[3], Bold) for row in table.body] == [False, True, True]
+    assert "12 test images" in table.caption
+    assert table.header[3][:4] == ["Largest L∞", "", "0.000", "0.100"]
+    assert r"\multicolumn{5}{c}{White-box attacks}" in table.to_latex()
+    assert tables.accuracy(Results.read(repeated), None, balanced=True).body[0][2] == "6.00 ± 1.00"
+
+
+@needs_tex
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_a_report_with_repeats_and_awkward_names_compiles(repeated):
+    rebuild(repeated)
+    text = compile_report(repeated)
+    assert "&c%d#" in text
+    assert "Balanced accuracy" in text
+
+
+@given(st.text(r"ab\`*_[]<>|~$#&;!()", min_size=1))
+def test_text_stays_text_in_markdown(text):
+    tokens = MarkdownIt().enable("strikethrough").parseInline(markdown(text))[0].children
+    assert [(token.type, token.content) for token in tokens] == [("text", text)]
+
+
+@pytest.fixture(scope="module")
+def rebuilt(root, start, tmp_path_factory):
+    """The published reports, made again from their records by a process that cannot import TensorFlow."""
+    out = tmp_path_factory.mktemp("rebuilt")
+    for source in root.glob("reports/published-*/paper"):
+        shutil.copytree(source / "records", out / source.relative_to(root) / "records")
+        shutil.copy(source / "manifest.json", out / source.relative_to(root))
+    script = "import sys; sys.modules['tensorflow'] = None; from pipelines.report import main; main()"
+    process = start("-c", script, "--out", out)
+    errors = process.communicate()[1]
+    assert (process.returncode, errors) == (0, "")
+    return out
+
+
+@pytest.mark.parametrize("dataset", ["gtsrb", "planesnet"])
+def test_published_reports_follow_from_their_records(root, rebuilt, dataset):
+    def texts(base):
+        folder = base / f"reports/published-{dataset}/paper"
+        return {
+            path.name: path.read_text("utf-8")
+            for path in folder.rglob("*")
+            if path.suffix in (".tex", ".md", ".csv", ".toml")
+        }
+
+    assert "paper-attacks-0.10.tex" in texts(rebuilt)
+    assert texts(rebuilt) == texts(root)
+
+
+@needs_tex
+@pytest.mark.parametrize(("dataset", "figure"), [("gtsrb", "(96.28)"), ("planesnet", "(98.19)")])
+def test_published_reports_compile_with_the_papers_figures(rebuilt, dataset, figure):
+    assert figure in compile_report(rebuilt / f"reports/published-{dataset}/paper")
+
+
+def test_the_readmes_table_is_the_published_one(root):
+    table = tables.accuracy(Results.read(root / "reports/published-gtsrb/paper"), 0.1)
+    assert table.to_markdown() in (root / "README.md").read_text("utf-8")
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [("{", "damaged"), ('{"format": 9}', "upgrade"), ('{"format": 1}', "damaged"), (None, "no finished report")],
+)
+def test_missing_or_damaged_results_get_one_line(tmp_path, text, message):
+    if text:
+        (tmp_path / "manifest.json").write_text(text)
+    with pytest.raises(SystemExit, match=f"^error: .*{message}"):
+        command.main([str(tmp_path)])
