@@ -36,7 +36,8 @@ def run(config: Path | str | None = None, **options: Any) -> Results:
                     continue
                 repeat = Repeat(settings, dataset, index, progress)
                 record = records.Record(repeat)
-                for kind in progress.each("Training", settings.models):
+                untrained = [kind for kind in settings.models if not repeat.model_folder(kind).exists()]
+                for kind in progress.each("Training", untrained):
                     repeat.model(kind)
                 for condition in progress.each("Scoring", ["clean", *settings.perturbations]):
                     record.score(repeat.clean(repeat.scored) if condition == "clean" else repeat.perturbed(condition))

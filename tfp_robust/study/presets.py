@@ -35,6 +35,7 @@ _BY_PRESET: dict[str, Table] = {
         "draws": 10,
         "architecture": {"width": 0.25, "hidden": 128},
         "training": {"epochs": 8, "learning_rate": 4e-3},
+        "attack": {"spsa": {"queries": 64}},
     },
     "full": {
         "repeats": 5,
