@@ -23,7 +23,7 @@ def digest(*parts: object) -> str:
 
 
 def digest_arrays(*arrays: np.ndarray) -> str:
-    return digest([(array.shape, hashlib.sha256(np.ascontiguousarray(array)).hexdigest()) for array in arrays])
+    return digest([(array.shape, hashlib.sha256(np.ascontiguousarray(array).data).hexdigest()) for array in arrays])
 
 
 def derive_seed(*parts: object) -> int:

@@ -73,7 +73,8 @@ def cnn(trained, digits):
     [("fgsm", 0.9999), ("bim", 0.9999), ("pgd", 0.9999), ("mim", 0.9999), ("spsa", 0.95), ("square", 0.95)],
 )
 def test_budget_attacks_reach_the_linear_optimum(linear, name, share):
-    made = craft(catalog.build(name), linear.predictor, IMAGES, linear.labels, THREAT)
+    attack = SPSA(queries=256) if name == "spsa" else catalog.build(name)  # SPSA is as near as its estimate is exact
+    made = craft(attack, linear.predictor, IMAGES, linear.labels, THREAT)
     assert linear.share_of_best_drop(made.images).min() >= share
     assert not made.zero_gradient.any()
 

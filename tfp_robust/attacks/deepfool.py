@@ -37,13 +37,13 @@ class DeepFool(MinimalAttack):
         scores = predictor.scores(tf.constant(images)).numpy()
         scores[np.arange(len(labels)), labels] = np.inf
         rivals = np.argsort(-scores, axis=1)[:, 1 : self.candidates]
-        current, active = images.copy(), np.arange(len(images))
+        current, total, active = images.copy(), np.zeros_like(images), np.arange(len(images))
         for _ in range(self.steps):
             active = active[query(predictor, current[active], labels[active]) > -CLEARANCE]
             if not len(active):
                 break
-            move = _nearest_boundary(predictor, current[active], labels[active], rivals[active])
-            current[active] = np.clip(current[active] + (1 + self.overshoot) * move, 0, 1)
+            total[active] += _nearest_boundary(predictor, current[active], labels[active], rivals[active])
+            current[active] = np.clip(images[active] + (1 + self.overshoot) * total[active], 0, 1)
         return current
 
 
@@ -52,8 +52,6 @@ def _nearest_boundary(predictor: Predictor, images: np.ndarray, labels: np.ndarr
     move, shortest = np.zeros_like(images), np.full(len(images), np.inf)
     for rival in rivals.T:
         gap, gradient = (value.numpy() for value in _gap(predictor, *map(tf.constant, (images, labels, rival))))
-        # Values that are black or white cannot move further out. Counting on them would stall the steps.
-        gradient[((images == 0) & (gradient > 0)) | ((images == 1) & (gradient < 0))] = 0
         norm = np.linalg.norm(gradient.reshape(len(images), -1), axis=1)
         distance = np.divide(gap + 2 * CLEARANCE, norm, out=np.full(len(images), np.inf), where=norm > 0)
         nearer = distance < shortest

@@ -45,7 +45,7 @@ class Example:
     group: str = ""  # by default, an image is grouped with its exact copies
 
 
-class ImageBuilder(tfds.core.GeneratorBasedBuilder, skip_registration=True):
+class ImageBuilder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # type: ignore[call-arg]
     """Prepares the examples that `_list` finds at `source`, resized to `size`.
 
     The configuration's name is a hash of every source byte, so prepared data is never reused for changed files.

@@ -10,7 +10,7 @@ from tfp_robust.data.sources import in_memory
 from tfp_robust.errors import InputError
 
 
-class Digits(ImageBuilder, skip_registration=True):
+class Digits(ImageBuilder, skip_registration=True):  # type: ignore[call-arg]
     def _list(self, source: Path | None) -> tuple[list[str], list[Example]]:
         if source is not None:
             raise InputError(f"digits is built in and takes no --data: say with --dataset what {source} holds")

@@ -12,7 +12,7 @@ from tfp_robust.errors import InputError
 SPLIT_WORD = re.compile(rf"(?<![a-z])({'|'.join(SPLIT_NAMES)})(set|data)?(?![a-z])", re.IGNORECASE)
 
 
-class Folder(ImageBuilder, skip_registration=True):
+class Folder(ImageBuilder, skip_registration=True):  # type: ignore[call-arg]
     def _list(self, source: Path | None) -> tuple[list[str], list[Example]]:
         if source is None:
             raise InputError("--dataset folder needs --data PATH")

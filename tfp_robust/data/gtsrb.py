@@ -24,7 +24,7 @@ TRAINING = re.compile(r"(?:.*/)?(?P<label>\d+)/(?:\d{5}_)?(?P<track>\d{5})_(?P<f
 TEST = re.compile(r"(?:.*/)?(?:final_)?test/(?:images/)?\d{5}\.\w+", re.IGNORECASE)
 
 
-class Gtsrb(ImageBuilder, skip_registration=True):
+class Gtsrb(ImageBuilder, skip_registration=True):  # type: ignore[call-arg]
     """Training labels come from the class folders and test labels from the CSV. Sizes and boxes are not used."""
 
     def _list(self, source: Path | None) -> tuple[list[str], list[Example]]:

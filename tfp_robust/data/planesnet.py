@@ -15,7 +15,7 @@ from tfp_robust.errors import InputError
 CHIP = re.compile(r"([01])__(.+)__(-?\d+(?:\.\d+)?)_(-?\d+(?:\.\d+)?)")
 
 
-class Planesnet(ImageBuilder, skip_registration=True):
+class Planesnet(ImageBuilder, skip_registration=True):  # type: ignore[call-arg]
     """Where a source has both forms, the PNG files are read."""
 
     def _list(self, source: Path | None) -> tuple[list[str], list[Example]]:

@@ -11,9 +11,8 @@ from typing import Any
 import tensorflow as tf
 import tensorflow_probability as tfp
 import tf_keras
+from tensorflow_probability import distributions as tfd
 from tensorflow_probability.python.layers.internal.distribution_tensor_coercible import _TensorCoercible
-
-tfd = tfp.distributions
 
 Weights = tuple[tf.Tensor, tf.Tensor | None]
 """A kernel and its bias. Convolutions have no bias, since batch normalization follows them."""
@@ -161,5 +160,5 @@ class VIDense(tfp.layers.DenseVariational):
         return tf.reshape(weights[: -self.units], [-1, self.units]), weights[-self.units :]
 
 
-CONVOLUTIONS = {"point": PointConvolution, "flipout": FlipoutConvolution, "bbb": BBBConvolution}
-DENSE = {"point": PointDense, "flipout": FlipoutDense, "bbb": BBBDense, "lrt": LRTDense, "vi": VIDense}
+CONVOLUTIONS: dict[str, Any] = {"point": PointConvolution, "flipout": FlipoutConvolution, "bbb": BBBConvolution}
+DENSE: dict[str, Any] = {"point": PointDense, "flipout": FlipoutDense, "bbb": BBBDense, "lrt": LRTDense, "vi": VIDense}

@@ -103,7 +103,7 @@ def to_latex(results: Results, sections: Outline) -> str:
         r"\makeatother",
         r"\setlength{\parindent}{0pt}\setlength{\parskip}{4pt}\raggedbottom",
         r"\begin{document}",
-        rf"{{\Large\bfseries {latex(_title(results))}\par}}",
+        rf"{{\Large\bfseries\raggedright {latex(_title(results))}\par}}",
     ]
     for heading, parts in sections.items():
         lines.append(rf"\section*{{{latex(heading)}}}")

@@ -3,6 +3,7 @@
 import textwrap
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from matplotlib import font_manager, patheffects
@@ -53,7 +54,12 @@ def accuracy(results: Results, epsilon: float | None) -> Plot:
         model, values = catalog.MODELS[kind], rows[rows.model == kind].groupby("condition", sort=False).accuracy
         positions = np.arange(len(conditions)) + offset
         axes.hlines(positions, values.min(), values.max(), color=model.color, linewidth=0.8)
-        style = {"color": model.color, "markersize": 3.4, "markeredgecolor": "black", "markeredgewidth": 0.3}
+        style: dict[str, Any] = {
+            "color": model.color,
+            "markersize": 3.4,
+            "markeredgecolor": "black",
+            "markeredgewidth": 0.3,
+        }
         axes.plot(values.mean(), positions, MARKERS[model.group], label=model_label(kind), clip_on=False, **style)
     for band in range(0, len(conditions), 2):
         axes.axhspan(band - 0.5, band + 0.5, color="0.95", linewidth=0, zorder=0)

@@ -45,7 +45,9 @@ _BY_PRESET: dict[str, Table] = {
     },
 }
 
-_BY_BOTH: dict[tuple[str, str], Table] = {("planesnet", "cpu"): {"training": {"epochs": 10}}}
+_BY_BOTH: dict[tuple[str, str], Table] = {
+    ("planesnet", "cpu"): {"training": {"epochs": 15, "batch_size": 128, "learning_rate": 3e-3}}
+}
 
 
 def merge(*tables: Table) -> Table:
