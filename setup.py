@@ -21,7 +21,7 @@ setup(
         "cleverhans~=4.0.0",
         "filelock>=3.12",
         "matplotlib>=3.8",
-        "numpy>=2.2,<2.5",  # TensorFlow 2.22 cannot be imported beside later ones
+        "numpy>=2.2,<2.5",  # 2.4 is tested; beside 2.6, TensorFlow 2.22 fails to import
         "pandas>=2.2",
         "pillow>=10.1",
         "pydantic>=2.7",
