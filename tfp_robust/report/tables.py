@@ -56,7 +56,7 @@ def accuracy(results: Results, epsilon: float | None, *, balanced: bool = False)
         means = [float(_mean(value, ".2f")) for value in values]
         for line, value, mean in zip(body, values, means, strict=True):
             line.append((Bold if mean == max(means) else str)(_mean_and_spread(value)))
-    what = "Balanced accuracy (mean over the classes present, in %)" if balanced else "Accuracy (%)"
+    what = "Balanced accuracy (%, mean over the classes present)" if balanced else "Accuracy (%)"
     caption = f"{what} {_subject(results, epsilon)}. {_repeats(results)} The highest in each column is bold."
     if epsilon is not None:
         header += [
