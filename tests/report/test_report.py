@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import shutil
 import subprocess
 
@@ -111,6 +112,15 @@ def test_published_reports_follow_from_their_records(root, rebuilt, dataset):
 @pytest.mark.parametrize(("dataset", "figure"), [("gtsrb", "(96.28)"), ("planesnet", "(98.19)")])
 def test_published_reports_compile_with_the_papers_figures(rebuilt, dataset, figure):
     assert figure in compile_report(rebuilt / f"reports/published-{dataset}/paper")
+
+
+@pytest.mark.parametrize("dataset", ["gtsrb", "planesnet"])
+def test_the_readmes_gains_over_the_control_are_the_published_ones(root, dataset):
+    rows = Results.read(root / f"reports/published-{dataset}/paper").rows
+    means = rows.dropna(subset="epsilon").groupby("model").accuracy.mean()
+    gains = means.drop(["cnn", "cnn-control"]) - means["cnn-control"]
+    pattern = rf"between {-gains.min():.1f} (points )?below [a-z ]*and {gains.max():.1f} above\s(it )?on {dataset}"
+    assert re.search(pattern, (root / "README.md").read_text("utf-8"), re.IGNORECASE)
 
 
 def test_the_readmes_table_is_the_published_one(root):
