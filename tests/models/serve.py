@@ -24,7 +24,8 @@ def serve(folder):
     except tf.errors.InvalidArgumentError:
         refused = True
     return {
-        **fresh(images=images),
+        **seeded(images=images, seed=tf.constant(1)),
+        "names": sorted(fresh(images=images)),
         "gradient": tape.gradient(entropy, images),
         "unrolled": tf.function(lambda: [fresh(images=images)["entropy"] for _ in range(2)])(),
         "seeded": [seeded(images=images, seed=tf.constant(seed))["probabilities"] for seed in (1, 2, 1)],

@@ -35,7 +35,8 @@ def test_the_export_serves_the_trained_model_with_tensorflow_alone(exports, trai
     assert np.array_equal(one, two) != random
     assert np.array_equal(*served["unrolled"]) != random
     assert (served["mutual_information"].max() > 1e-5) == random
-    assert np.mean(served["label"] == expected["label"].numpy()) > 0.95
+    np.testing.assert_array_equal(served["label"], expected["label"])
+    assert served["names"].tolist() == ["alarm", "entropy", "label", "mutual_information", "probabilities"]
     assert np.isfinite(served["gradient"]).all()
     assert served["gradient"].any(axis=(1, 2, 3)).all()
     assert served["alarm"].mean() == pytest.approx(0.05, abs=0.02)
