@@ -173,19 +173,24 @@ class Repeat:
         key = self._key("score", self.model(kind).fingerprint, self.settings.draws, condition.key)
         return self._stored(f"outcomes/{kind}-{condition.name}-r{self.index}-{key}.npz", predict)
 
-    def score(self, kind: str, condition: Condition) -> dict[str, Any]:
-        """One row of results.csv."""
-        now, before = (
-            evaluation.accuracies(shown.clean.labels, self.outcomes(kind, shown)["label"])
-            for shown in (condition, self.clean(condition.clean))
-        )
-        return {
-            "dataset": self.data.name,
-            "model": kind,
-            "repeat": self.index,
-            "condition": condition.name,
-            **now,
-            "clean_accuracy": before["accuracy"],
-            "clean_balanced_accuracy": before["balanced_accuracy"],
-            **condition.facts,
-        }
+    def score(self, condition: Condition) -> list[dict[str, Any]]:
+        """Each model's row of results.csv."""
+        clean, rows = self.clean(condition.clean), []
+        for kind in self.settings.models:
+            now, before = (
+                evaluation.accuracies(condition.clean.labels, self.outcomes(kind, shown)["label"])
+                for shown in (condition, clean)
+            )
+            rows.append(
+                {
+                    "dataset": self.data.name,
+                    "model": kind,
+                    "repeat": self.index,
+                    "condition": condition.name,
+                    **now,
+                    "clean_accuracy": before["accuracy"],
+                    "clean_balanced_accuracy": before["balanced_accuracy"],
+                    **condition.facts,
+                }
+            )
+        return rows

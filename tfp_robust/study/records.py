@@ -54,7 +54,7 @@ class Record:
         self._strips: list[np.ndarray] = []
 
     def score(self, condition: Condition) -> None:
-        self._rows += [self._repeat.score(kind, condition) for kind in self._repeat.settings.models]
+        self._rows += self._repeat.score(condition)
         self.illustrate(condition, "attacks" if condition.name in catalog.ATTACKS else "perturbations")
 
     def illustrate(self, condition: Condition, grid: str) -> None:
