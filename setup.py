@@ -4,13 +4,13 @@ from setuptools import find_packages, setup
 
 setup(
     name="tfp-robust",
-    version="0.1.0",
+    version="0.2.0",
     description="Measure how robust Bayesian neural networks are, with TensorFlow Probability",
     long_description=Path(__file__).with_name("README.md").read_text(encoding="utf-8"),
     long_description_content_type="text/markdown",
     python_requires=">=3.11",
     packages=find_packages(include=["tfp_robust*", "pipelines*"]),
-    package_data={"tfp_robust.report": ["*.csv"]},
+    package_data={"tfp_robust.report.paper": ["*.csv"]},
     entry_points={"console_scripts": ["tfp-robust = pipelines.__main__:main"]},
     install_requires=[
         # TFP's layers are subclassed, and these four move together, so they are held to the tested series.
@@ -20,6 +20,8 @@ setup(
         "tensorflow-datasets~=4.9.10",
         "cleverhans~=4.0.0",
         "filelock>=3.12",
+        "h5py>=3.10",
+        "keras>=3.12",  # earlier versions run code from crafted model files
         "matplotlib>=3.8",
         "numpy>=2.2,<2.5",  # 2.4 is tested; beside 2.6, TensorFlow 2.22 fails to import
         "pandas>=2.2",
@@ -27,6 +29,7 @@ setup(
         "pydantic>=2.7",
         "rich>=13",
         "scikit-learn>=1.5",
+        "scipy>=1.11",
         "importlib_resources",  # tensorflow-datasets needs it and does not say so
         "setuptools",  # gives TFP the distutils that Python 3.12 lacks
     ],

@@ -5,7 +5,7 @@ from importlib import import_module
 
 from pipelines._command import Parser
 
-COMMANDS = ("paper", "report", "export")
+COMMANDS = ("paper", "audit", "report", "export")
 
 
 def main() -> None:

@@ -3,6 +3,7 @@
 import argparse
 import logging
 import os
+import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -25,18 +26,17 @@ class Parser(argparse.ArgumentParser):
             formatter_class=argparse.RawDescriptionHelpFormatter,
             allow_abbrev=False,
         )
+        self._negative_number_matcher = re.compile(r"-\.?\d")  # as from Python 3.13, so that -1,1 is a value
 
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"error: {message} (see {self.prog} --help)\n")
 
-    def add_study_options(self) -> None:
+    def add_list(self, option: str, metavar: str, help: str) -> None:
+        self.add_argument(option, nargs="+", action="extend", metavar=metavar, help=help)
+
+    def add_study_options(self, *, epsilons: str, attacks: str = "to make") -> None:
         def number_or_all(text: str) -> int | str:
             return text if text == "all" else int(text)
-
-        def names(option: str, known: dict, remark: str = "") -> None:
-            self.add_argument(
-                option, nargs="+", action="extend", metavar="NAME", help=f"any of {', '.join(known)}{remark}"
-            )
 
         self.add_argument(
             "--dataset", metavar="NAME", help=f"{', '.join(catalog.DATASETS)} or tfds:NAME (default: digits)"
@@ -46,16 +46,13 @@ class Parser(argparse.ArgumentParser):
             "--preset", metavar="NAME", help="quick (minutes; default), cpu (the published runs) or full (for a GPU)"
         )
         self.add_argument("--repeats", type=int, metavar="N", help="times to train and attack everything")
-        names("--models", catalog.MODELS, "; the two CNNs always run")
-        names("--perturbations", catalog.PERTURBATIONS, ", or none")
-        names("--attacks", catalog.ATTACKS, ", or none")
-        self.add_argument(
-            "--epsilons",
-            nargs="+",
-            action="extend",
-            metavar="E",
-            help="budgets such as 8/255 or 0.03 (default: 0.10 0.15)",
+        models = ", ".join(catalog.PAPER_MODELS | catalog.BASELINES)
+        self.add_list(
+            "--models", "NAME", f"any of {models}; add -adv to one for adversarial training. The two CNNs always run"
         )
+        self.add_list("--perturbations", "NAME", f"any of {', '.join(catalog.PERTURBATIONS)}, or none")
+        self.add_list("--attacks", "NAME", f"any of {', '.join(catalog.ATTACKS)}, or none, {attacks}")
+        self.add_list("--epsilons", "E", f"budgets such as 8/255 or 0.03 (default: {epsilons})")
         self.add_argument("--test-images", type=number_or_all, metavar="N", help="test images to attack, or all")
         self.add_argument("--seed", type=int, metavar="N", help="default: 0")
         self.add_argument(

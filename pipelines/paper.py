@@ -15,21 +15,20 @@ if TYPE_CHECKING:
 def run(config: Path | str | None = None, **options: Any) -> Results:
     """Run the study, or what is left of it. The options are those of the command line and the TOML file."""
     # These take seconds to import, and `--help` should not wait for them.
-    from tfp_robust import data, report
+    from tfp_robust import report
     from tfp_robust.study import records
-    from tfp_robust.study.jobs import Repeat, exclusive
+    from tfp_robust.study.jobs import Repeat, exclusive, load_data
     from tfp_robust.study.progress import Progress
-    from tfp_robust.study.settings import resolve
+    from tfp_robust.study.settings import Settings, resolve
 
-    settings = resolve(config, **options)
+    settings = resolve(config, Settings, **options)
     folder = settings.out / "reports" / settings.study / "paper"
     with Progress() as progress:
-        with progress.job(f"Reading {settings.dataset}") as update:
-            dataset = data.load(settings.dataset, settings.data, size=settings.image_size, progress=update)
-        manifest = records.manifest(settings, dataset)
+        dataset = load_data(settings, progress)
+        names = [records.record_name(settings, dataset, index) for index in range(settings.repeats)]
         with exclusive(settings, progress):
             folder.mkdir(parents=True, exist_ok=True)
-            for index, name in enumerate(manifest["records"]):
+            for index, name in enumerate(names):
                 done = (folder / name).exists()
                 progress.say(f"Repeat {index + 1} of {settings.repeats}" + (" is stored already" if done else ""))
                 if done:
@@ -46,12 +45,12 @@ def run(config: Path | str | None = None, **options: Any) -> Results:
                 for epsilon, attack in progress.each("Attacking", sets, "{0[1]} at {0[0]:.3g}".format):
                     record.score(repeat.adversarial(attack, epsilon))
                 record.write(folder / name)
-            return report.publish(folder, manifest)
+            return report.publish(report.Results.read(folder, records.manifest("paper", settings, dataset, names)))
 
 
 def main(arguments: list[str] | None = None) -> None:
     parser = Parser("paper", __doc__)
-    parser.add_study_options()
+    parser.add_study_options(epsilons="0.10 0.15")
     options = vars(parser.parse_args(arguments))
     with one_line_errors():
         import_tensorflow_quietly()

@@ -1,4 +1,5 @@
 import os
+import shutil
 import subprocess
 import sys
 from functools import cache
@@ -84,6 +85,27 @@ def study(tmp_path_factory, tiny_config):
     out = tmp_path_factory.mktemp("study")
     paper.run(tiny_config, out=out)
     return out
+
+
+@pytest.fixture(scope="session")
+def compile_report():
+    """Gives a report's text, after checking that it compiles with nothing overflowing and only embedded fonts."""
+    if not shutil.which("pdflatex") and not os.environ.get("CI"):
+        pytest.skip("needs TeX Live and Poppler")
+
+    def compile_report(folder):
+        def run(*arguments):
+            done = subprocess.run(arguments, cwd=folder, capture_output=True, text=True, errors="replace", check=False)
+            assert done.returncode == 0, done.stdout[-2000:]
+            return done.stdout
+
+        assert "Overfull" not in run("pdflatex", "-interaction=nonstopmode", "-halt-on-error", "report.tex")
+        for font in run("pdffonts", "report.pdf").splitlines()[2:]:
+            assert "Type 3" not in font
+            assert font.split()[-5] == "yes"
+        return run("pdftotext", "report.pdf", "-")
+
+    return compile_report
 
 
 @pytest.fixture(scope="session")

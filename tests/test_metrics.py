@@ -5,6 +5,8 @@ from hypothesis import strategies as st
 from sklearn import metrics
 
 from tfp_robust.evaluation import accuracies, distances, minimal_distances
+from tfp_robust.evaluation.calibration import calibration
+from tfp_robust.predictive import summarize
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
@@ -34,3 +36,21 @@ def test_minimal_distances_leave_out_failures_and_images_that_were_wrong():
     assert result == pytest.approx({"success_rate": 50, "minimal_l2": 0.5, "minimal_linf": 0.4})
     nothing = np.zeros(3, bool)
     assert set(minimal_distances(found, images, correct=nothing, fooled=~nothing).values()) == {None}
+
+
+def test_calibration_figures_by_hand_and_by_scikit_learn():
+    probabilities, labels = np.array([[0.9, 0.1], [0.9, 0.1], [0.3, 0.7], [0.01, 0.99]]), np.array([0, 1, 1, 1])
+    outputs = summarize(np.log(probabilities, dtype=np.float32)[None])
+    found = calibration({name: value.numpy() for name, value in outputs.items()}, labels)
+    assert found["calibration"][0] == pytest.approx(
+        {
+            "n": 4,
+            "accuracy": 75,
+            "nll": metrics.log_loss(labels, probabilities),
+            "brier": 2 * metrics.brier_score_loss(labels, probabilities[:, 1]),
+            "ece": (2 * 40 + 30 + 1) / 4,
+            "aurc": (0 + 0 + 100 / 3 + 25) / 4,
+        },
+        rel=1e-5,
+    )
+    assert [point["risk"] for point in found["risk_coverage"] if point["coverage"] in (50, 100)] == [0, 25]

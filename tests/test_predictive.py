@@ -15,6 +15,7 @@ def test_summary_matches_scipy_for_any_axes_and_saturation(logits):
     entropy = stats.entropy(draws.mean(0), axis=-1)
     summary = summarize(tf.constant(logits))
     np.testing.assert_allclose(summary["probabilities"], draws.mean(0), atol=1e-4)
+    np.testing.assert_allclose(summary["variance"], draws.var(0).sum(-1), atol=1e-4)
     np.testing.assert_allclose(summary["entropy"], entropy, atol=1e-4)
     np.testing.assert_allclose(
         summary["mutual_information"], entropy - stats.entropy(draws, axis=-1).mean(0), atol=1e-4

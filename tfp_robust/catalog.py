@@ -1,6 +1,7 @@
 """Every model, perturbation and attack by name, in table order. A new one is a line here."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from pkgutil import resolve_name
 from typing import Any
 
@@ -14,10 +15,25 @@ class Model:
     color: str  # Okabe and Ito's palette, which readers with any common colour blindness can tell apart
     convolutions: str  # a key of `models.layers.CONVOLUTIONS`
     head: str  # a key of `models.layers.DENSE`
+    ensemble: bool = False
+    adversarial: bool = False  # trained on attacked images
 
     @property
     def bayesian(self) -> bool:
-        return (self.convolutions, self.head) != ("point", "point")
+        return self.head not in ("point", "dropout")
+
+    @property
+    def random(self) -> bool:
+        return self.head != "point"
+
+    @property
+    def name(self) -> str:
+        """For a legend or a sentence, where no group heading stands over the label."""
+        if self.adversarial:
+            return f"{self.label} (adv.)"
+        if self.group == "Other":
+            return self.label
+        return f"{self.group} {self.label if self.bayesian else self.label.lower()}"
 
 
 @dataclass(frozen=True)
@@ -27,7 +43,7 @@ class Method:
     path: str  # imported on use, so that the report and `--help` need no TensorFlow
 
 
-MODELS = {
+PAPER_MODELS = {
     "cnn": Model("CNN", "Baseline", "#000000", "point", "point"),
     "cnn-control": Model("CNN", "Control", "#F0E442", "point", "point"),
     "fbnn-flipout": Model("F-BNN", "Flipout", "#D55E00", "flipout", "flipout"),
@@ -36,6 +52,15 @@ MODELS = {
     "bnn-bbb": Model("BNN", "BBB", "#56B4E9", "point", "bbb"),
     "bnn-lrt": Model("BNN", "LRT", "#009E73", "point", "lrt"),
     "bnn-vi": Model("BNN", "VI", "#CC79A7", "point", "vi"),
+}
+BASELINES = {
+    "mc-dropout": Model("Other", "MC dropout", "#999999", "point", "dropout"),
+    "ensemble": Model("Other", "Ensemble", "#882255", "point", "point", ensemble=True),
+}
+ADVERSARIAL = "-adv"
+MODELS = (PAPER_MODELS | BASELINES) | {
+    kind + ADVERSARIAL: replace(model, group="Adv. trained", label=model.name, adversarial=True)
+    for kind, model in (PAPER_MODELS | BASELINES).items()
 }
 SOURCE, CONTROL = "cnn", "cnn-control"
 
@@ -61,6 +86,27 @@ ATTACKS = {
 }
 METHODS = PERTURBATIONS | ATTACKS
 
+# The audit's. A condition's name is for L-infinity; `in_norm` gives the one for L2.
+DIRECT_ATTACKS = {"noise": "Noise", "square-direct": "Square", "apgd-ce": "APGD-CE", "apgd-margin": "APGD-margin"}
+WHITE_BOX = ("apgd-ce", "apgd-margin")
+TRANSFERRED = ("pgd", "mim")
+HEADLINE = 8 / 255
+CHECKS = {
+    "accuracy": "Beats guessing",
+    "softmax": "One softmax",
+    "randomness": "Fresh noise",
+    "batch": "Ignores the batch",
+    "gradients": "Gradients",
+    "unbounded": "No budget",
+    "one-step": "One step",
+    "smaller": "Smaller budget",
+    "doubled": "Doubled effort",
+    "transfer": "Transfer",
+    "gradient-free": "Gradient-free",
+    "noise": "Random noise",
+}
+SCORES = {"entropy": "Entropy", "mutual_information": "Mutual information", "variance": "Variance"}
+
 DATASETS = {"digits": "Digits", "gtsrb": "GTSRB", "planesnet": "PlanesNet", "folder": "Image folder"}
 CREDITS = {
     "digits": "Alpaydin and Kaynak, Optical Recognition of Handwritten Digits (UCI), as shipped with scikit-learn",
@@ -74,3 +120,11 @@ def build(name: str, /, **settings: object) -> Any:
     """The perturbation or attack called `name`, with its defaults changed by `settings`."""
     with explained("attack" if name in ATTACKS else "perturbation", name):
         return resolve_name(f"tfp_robust.{METHODS[name].path}")(**settings)
+
+
+def in_norm(condition: str, norm: str) -> str:
+    return condition if norm == "linf" else f"{condition}-{norm}"
+
+
+def nearest(epsilons: Iterable[float], wanted: float) -> float:
+    return min(epsilons, key=lambda epsilon: abs(epsilon - wanted))

@@ -1,5 +1,7 @@
 """The one exception that stands for a user's mistake."""
 
+import re
+import textwrap
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -23,3 +25,15 @@ def explained(*table: str) -> Iterator[None]:
         reason = first["msg"].removeprefix("Value error, ")
         value = f" = {first['input']!r}" if first["loc"] else ""
         raise InputError(f"setting '{key}'{value}: {reason}") from None
+
+
+@contextmanager
+def blamed_on(what: str, advice: str = "") -> Iterator[None]:
+    """Turn whatever a user's model or its loader raises into an `InputError` that starts with `what`."""
+    try:
+        yield
+    except (InputError, MemoryError):
+        raise
+    except Exception as error:
+        reason = textwrap.shorten(re.sub(r"\x1b\[\d+m", "", str(error)), 240, placeholder=" ...")
+        raise InputError(f"{what} ({type(error).__name__}: {reason}){advice}") from error

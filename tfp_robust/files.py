@@ -26,6 +26,15 @@ def digest_arrays(*arrays: np.ndarray) -> str:
     return digest([(array.shape, hashlib.sha256(np.ascontiguousarray(array).data).hexdigest()) for array in arrays])
 
 
+def digest_files(path: Path) -> str:
+    """A hash of a file's bytes, or of all files in a folder."""
+    hashes = []
+    for file in filter(Path.is_file, [path, *sorted(path.rglob("*"))]):
+        with file.open("rb") as stream:
+            hashes.append(hashlib.file_digest(stream, "sha256").hexdigest())
+    return digest(hashes)
+
+
 def derive_seed(*parts: object) -> int:
     """A 31-bit seed for one purpose, unrelated to the seed for any other."""
     return int(digest(*parts), 16) % 2**31

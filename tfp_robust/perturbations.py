@@ -1,10 +1,25 @@
-"""The paper's six input perturbations. Each maps float32 images in [0, 1] and a generator to such images."""
+"""The paper's six input perturbations. Each maps float32 images in [0, 1] and a generator to such images.
+
+`scaled(k)` gives the perturbation at k times the strength: the noise's standard deviation, or the share that is hit.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Self
 
 import numpy as np
 
 from tfp_robust.options import NonNegative, Positive, Share, options
+from tfp_robust.predictive import batches
 
-__all__ = ["Erase", "EraseColor", "Gaussian", "Poisson", "SaltPepper", "Speckle"]
+__all__ = ["Erase", "EraseColor", "Gaussian", "Poisson", "SaltPepper", "Speckle", "perturb"]
+
+
+def perturb(
+    method: Callable[[np.ndarray, np.random.Generator], np.ndarray], images: np.ndarray, seed: int
+) -> np.ndarray:
+    rng = np.random.default_rng(seed)
+    return np.concatenate([method(images[rows], rng) for rows in batches(images)])
 
 
 def _clip(images: np.ndarray) -> np.ndarray:
@@ -17,15 +32,16 @@ class Gaussian:
 
     variance: NonNegative = 0.01
 
+    def scaled(self, factor: float) -> Self:
+        return replace(self, variance=self.variance * factor**2)
+
     def __call__(self, images: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         return _clip(images + self.variance**0.5 * rng.standard_normal(images.shape, np.float32))
 
 
 @options
-class Speckle:
+class Speckle(Gaussian):
     """x + x n, with n normal."""
-
-    variance: NonNegative = 0.01
 
     def __call__(self, images: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         return _clip(images * (1 + self.variance**0.5 * rng.standard_normal(images.shape, np.float32)))
@@ -37,6 +53,9 @@ class SaltPepper:
 
     amount: Share = 0.05
 
+    def scaled(self, factor: float) -> Self:
+        return replace(self, amount=min(self.amount * factor, 1.0))
+
     def __call__(self, images: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         draws = rng.random(images.shape, np.float32)
         return _clip(np.where(draws < self.amount, draws < self.amount / 2, images))
@@ -47,6 +66,9 @@ class Poisson:
     """Shot noise, where a white pixel stands for `photons` counts in every image."""
 
     photons: Positive = 255.0
+
+    def scaled(self, factor: float) -> Self:
+        return replace(self, photons=self.photons / factor**2)
 
     def __call__(self, images: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         return _clip(rng.poisson(images * self.photons) / self.photons)
@@ -63,6 +85,9 @@ class Erase:
     def __post_init__(self) -> None:
         if self.min_area > self.max_area or self.aspect > 1:
             raise ValueError("min_area must not exceed max_area, nor aspect 1")
+
+    def scaled(self, factor: float) -> Self:
+        return replace(self, min_area=min(self.min_area * factor, 1.0), max_area=min(self.max_area * factor, 1.0))
 
     def fill(self, shape: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
         return np.zeros(shape)

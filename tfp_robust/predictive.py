@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 import tensorflow as tf
 
-__all__ = ["Predictor", "log_mean_probability", "summarize"]
+__all__ = ["Predictor", "log_mean_probability", "summarize", "uncertainty"]
 
 
 def batches(images: np.ndarray) -> list[slice]:
@@ -32,20 +32,26 @@ def _entropy(log_probabilities: tf.Tensor) -> tf.Tensor:
     return -tf.reduce_sum(tf.exp(log_probabilities) * log_probabilities, axis=-1)
 
 
-def summarize(logits: tf.Tensor) -> dict[str, tf.Tensor]:
-    """The posterior predictive of `[draws, ..., classes]` logits, with its uncertainty in nats.
+def uncertainty(logits: tf.Tensor) -> dict[str, tf.Tensor]:
+    """Three scores from `[draws, ..., classes]` logits. The last two are zero for one draw.
 
-    Mutual information is the entropy of the mean less the mean entropy of the draws: zero for one draw.
+    The entropy is that of the mean probability, in nats. Mutual information is that less the draws' mean entropy.
+    The variance is that of the probabilities over draws, summed over classes (Feinman et al., 2017).
     """
-    log_mean = log_mean_probability(logits)
-    entropy = _entropy(log_mean)
+    entropy = _entropy(log_mean_probability(logits))
     expected_entropy = tf.reduce_mean(_entropy(tf.nn.log_softmax(logits)), axis=0)
     return {
-        "probabilities": tf.exp(log_mean),
-        "label": tf.argmax(log_mean, axis=-1),
         "entropy": entropy,
         "mutual_information": tf.maximum(entropy - expected_entropy, 0.0),
+        "variance": tf.reduce_sum(tf.math.reduce_variance(tf.nn.softmax(logits), axis=0), axis=-1),
     }
+
+
+def summarize(logits: tf.Tensor) -> dict[str, tf.Tensor]:
+    """The posterior predictive of `[draws, ..., classes]` logits, with its uncertainty."""
+    log_mean = log_mean_probability(logits)
+    prediction = {"probabilities": tf.exp(log_mean), "log_probabilities": log_mean, "label": tf.argmax(log_mean, -1)}
+    return prediction | uncertainty(logits)
 
 
 class Predictor:
@@ -59,6 +65,22 @@ class Predictor:
     def __init__(self, sample: Callable[[tf.Tensor, tf.Tensor], tf.Tensor], *, seed: int = 0) -> None:
         self._sample = sample
         self._stream = tf.random.Generator.from_seed(seed)
+        self._varies: bool | None = None
+
+    def varies(self, images: np.ndarray) -> bool:
+        """Whether two passes differ by more than rounding. It is tried once, on the first images given."""
+        if self._varies is None:
+            first, second = (self._sample(tf.constant(images[:16]), tf.constant([i, i])) for i in range(2))
+            self._varies = not np.allclose(first, second, rtol=1e-5, atol=1e-5)
+        return self._varies
+
+    def repeated(self, times: int) -> "Predictor":
+        """A predictor with a stream of its own, whose draws are those of `times` calls of this one."""
+
+        def sample(images: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
+            return tf.concat([self._sample(images, part) for part in tf.unstack(tf.random.split(seed, times))], axis=0)
+
+        return Predictor(sample)
 
     def reseed(self, seed: int) -> None:
         self._stream.reset_from_seed(seed)

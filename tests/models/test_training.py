@@ -7,20 +7,21 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tfp_robust import catalog, models
+from tfp_robust.attacks import APGD, Threat
 from tfp_robust.data import to_unit
 from tfp_robust.errors import InputError
 from tfp_robust.models.augmentation import augment
 from tfp_robust.models.training import negative_elbo
 
 SMALL = models.Architecture(width=1 / 16, hidden=16)
-BAYESIAN = [kind for kind, model in catalog.MODELS.items() if model.bayesian]
+BAYESIAN = [kind for kind, model in catalog.PAPER_MODELS.items() if model.bayesian]
 
 
 def small(kind, seed=0):
     return models.VGG(kind, size=8, classes=10, architecture=SMALL, seed=seed)
 
 
-@pytest.mark.parametrize("kind", ["cnn", *BAYESIAN])
+@pytest.mark.parametrize("kind", ["cnn", "mc-dropout", *BAYESIAN])
 def test_each_model_trains_varies_and_survives_a_reload(kind, trained, digits, tmp_path):
     model, start = trained(kind)
     history, images = model.facts["history"], to_unit(digits.test.images)
@@ -34,10 +35,10 @@ def test_each_model_trains_varies_and_survives_a_reload(kind, trained, digits, t
     assert (reloaded.alarm, reloaded.classes, reloaded.facts) == (model.alarm, model.classes, model.facts)
     logits = model.network.sample(images, [1, 2], draws=3).numpy()
     np.testing.assert_array_equal(reloaded.network.sample(images, [1, 2], draws=3), logits)
-    assert len(np.unique(logits, axis=0)) == (3 if kind in BAYESIAN else 1)
+    assert len(np.unique(logits, axis=0)) == (1 if kind == "cnn" else 3)
 
 
-@pytest.mark.parametrize("kind", ["cnn", "bnn-lrt", "fbnn-flipout"])
+@pytest.mark.parametrize("kind", ["cnn", "mc-dropout", "bnn-lrt", "fbnn-flipout"])
 def test_the_fast_prediction_has_the_distribution_of_the_layers_own(kind, trained, digits):
     network, images = trained(kind)[0].network, to_unit(digits.test.images[:4])
     plain = tf.function(lambda seed: network(images, seed))
@@ -99,3 +100,28 @@ def test_mirroring_gives_a_symmetry_of_the_square_and_no_limits_give_the_image(s
     np.testing.assert_array_equal(augment(tf.constant(images), [seed, 0], models.Augmentation()), images)
     turned = augment(tf.constant(images), [seed, 0], models.Augmentation(rotate=90, zoom=0.3))
     np.testing.assert_allclose(turned[0, 2, 2], images[0, 2, 2], atol=1e-5)
+
+
+def test_an_ensemble_draws_its_members_and_survives_a_reload_and_an_export(digits, tmp_path):
+    members, images = [small("cnn", seed) for seed in range(2)], to_unit(digits.test.images[:4])
+    expected = np.stack([member(images, tf.constant([0, 0])) for member in members])
+    models.TrainedModel.calibrated(models.Ensemble("ensemble", members), digits.classes, digits.validation).save(
+        tmp_path / "model"
+    )
+    reloaded = models.load(tmp_path / "model")
+    np.testing.assert_allclose(reloaded.predictor()(images), expected, atol=1e-4)
+    served = tf.saved_model.load(models.export(reloaded, tmp_path)).signatures["serving_default"](images=images)
+    np.testing.assert_allclose(served["probabilities"], tf.nn.softmax(expected).numpy().mean(0), atol=1e-4)
+
+
+def test_adversarial_training_makes_a_model_more_robust_than_as_much_plain_training(trained, digits):
+    images, labels, left = to_unit(digits.test.images), digits.test.labels, []
+    recipe = models.Training(epochs=6, learning_rate=5e-3)
+    for adversarial in (None, models.AdversarialTraining(epsilon=0.1, epochs=6, learning_rate=5e-3)):
+        network = models.VGG("cnn", size=8, classes=10, architecture=trained("cnn")[0].network.architecture)
+        network.set_weights(trained("cnn")[0].network.get_weights())
+        models.train(network, digits.train, recipe, seed=0, adversarial=adversarial)
+        predictor = network.predictor(draws=1)
+        made = APGD(steps=20)(predictor, images, labels, Threat(epsilon=0.1))
+        left.append(np.mean(predictor.predict(made)["label"] == labels))
+    assert left[1] > left[0] + 0.15

@@ -11,7 +11,7 @@ from pipelines import paper
 from tfp_robust import catalog, models
 from tfp_robust.data import to_unit
 from tfp_robust.files import atomic
-from tfp_robust.report import figures
+from tfp_robust.report.plot import Plot
 
 REPORT, MODELS = "reports/tiny/paper", "saved_models/tiny"
 SHORT = {"models": "cnn", "attacks": "fgsm", "perturbations": "none"}
@@ -105,7 +105,7 @@ def test_a_full_disk_gets_one_line_and_leaves_the_report(study, copy, tiny_confi
     def full(*arguments):
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    monkeypatch.setattr(figures.Plot, "save", full)
+    monkeypatch.setattr(Plot, "save", full)
     with pytest.raises(SystemExit, match=r"^error: .*paper: No space left on device$"):
         paper.main(["--config", str(tiny_config), "--out", str(copy)])
     with pytest.raises(OSError, match=r"results\.csv"), atomic(copy / REPORT / "results.csv") as scratch:
@@ -131,7 +131,7 @@ def test_bad_input_stops_before_anything_is_written(tmp_path, monkeypatch, argum
     assert not list(tmp_path.iterdir())
 
 
-@pytest.mark.parametrize("command", ["paper", "export", "report"])
+@pytest.mark.parametrize("command", ["paper", "audit", "export", "report"])
 def test_help_loads_nothing_heavy(start, command):
     output, imports = start("-X", "importtime", "-m", "pipelines", command, "--help").communicate()
     assert output.startswith(f"usage: tfp-robust {command}")

@@ -1,8 +1,6 @@
 import json
-import os
 import re
 import shutil
-import subprocess
 
 import pytest
 from hypothesis import given
@@ -10,28 +8,10 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
 from pipelines import report as command
-from tfp_robust.report import Results, rebuild, tables
+from tfp_robust.report import Results, rebuild
+from tfp_robust.report.paper import tables
 from tfp_robust.report.table import Bold
 from tfp_robust.report.text import markdown
-
-needs_tex = pytest.mark.skipif(
-    not shutil.which("pdflatex") and not os.environ.get("CI"), reason="needs TeX Live and Poppler"
-)
-
-
-def compile_report(folder):
-    """The PDF's text, after checking that it compiles with nothing overflowing and only embedded outline fonts."""
-
-    def run(*arguments):
-        done = subprocess.run(arguments, cwd=folder, capture_output=True, text=True, errors="replace", check=False)
-        assert done.returncode == 0, done.stdout[-2000:]
-        return done.stdout
-
-    assert "Overfull" not in run("pdflatex", "-interaction=nonstopmode", "-halt-on-error", "report.tex")
-    for font in run("pdffonts", "report.pdf").splitlines()[2:]:
-        assert "Type 3" not in font
-        assert font.split()[-5] == "yes"
-    return run("pdftotext", "report.pdf", "-")
 
 
 @pytest.fixture
@@ -65,9 +45,8 @@ def test_cells_are_mean_and_sample_deviation_with_every_best_in_bold(repeated):
     assert tables.accuracy(Results.read(repeated), None, balanced=True).body[0][2] == "6.00 ± 1.00"
 
 
-@needs_tex
 @pytest.mark.filterwarnings("error::UserWarning")
-def test_a_report_with_repeats_and_awkward_names_compiles(repeated):
+def test_a_report_with_repeats_and_awkward_names_compiles(repeated, compile_report):
     rebuild(repeated)
     text = compile_report(repeated)
     assert "&c%d#" in text
@@ -108,9 +87,8 @@ def test_published_reports_follow_from_their_records(root, rebuilt, dataset):
     assert texts(rebuilt) == texts(root)
 
 
-@needs_tex
 @pytest.mark.parametrize(("dataset", "figure"), [("gtsrb", "(96.28)"), ("planesnet", "(98.19)")])
-def test_published_reports_compile_with_the_papers_figures(rebuilt, dataset, figure):
+def test_published_reports_compile_with_the_papers_figures(rebuilt, compile_report, dataset, figure):
     assert figure in compile_report(rebuilt / f"reports/published-{dataset}/paper")
 
 

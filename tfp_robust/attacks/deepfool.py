@@ -6,13 +6,10 @@ import numpy as np
 import tensorflow as tf
 from pydantic import Field
 
-from tfp_robust.attacks.objectives import query
+from tfp_robust.attacks.objectives import CLEARANCE, query
 from tfp_robust.attacks.threat import MinimalAttack
 from tfp_robust.options import Count, NonNegative, options
 from tfp_robust.predictive import Predictor
-
-CLEARANCE = 1e-3
-"""How far past the boundary, in scores, an image must be, so that rounding cannot undo a success."""
 
 
 @tf.function(reduce_retracing=True)

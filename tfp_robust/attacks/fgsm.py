@@ -14,4 +14,4 @@ class FGSM(Attack):
     def __call__(
         self, predictor: Predictor, images: np.ndarray, labels: np.ndarray, threat: Threat, *, seed: int = 0
     ) -> np.ndarray:
-        return fast_gradient_method(**cleverhans_arguments(predictor, images, labels), eps=threat.epsilon).numpy()
+        return fast_gradient_method(**cleverhans_arguments(predictor, images, labels, threat)).numpy()

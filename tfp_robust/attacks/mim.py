@@ -19,8 +19,7 @@ class MIM(Attack):
         self, predictor: Predictor, images: np.ndarray, labels: np.ndarray, threat: Threat, *, seed: int = 0
     ) -> np.ndarray:
         return momentum_iterative_method(
-            **cleverhans_arguments(predictor, images, labels),
-            eps=threat.epsilon,
+            **cleverhans_arguments(predictor, images, labels, threat),
             eps_iter=threat.epsilon * self.reach / self.steps,
             nb_iter=self.steps,
             decay_factor=self.decay,

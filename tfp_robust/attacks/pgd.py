@@ -25,8 +25,7 @@ class PGD(Attack):
         if self.random_start:
             tf.random.set_seed(seed)  # CleverHans takes no seed
         return projected_gradient_descent(
-            **cleverhans_arguments(predictor, images, labels),
-            eps=threat.epsilon,
+            **cleverhans_arguments(predictor, images, labels, threat),
             eps_iter=threat.epsilon * min(self.reach / self.steps, 1),
             nb_iter=self.steps,
             rand_init=self.random_start,

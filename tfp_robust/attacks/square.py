@@ -23,19 +23,30 @@ class Square(Attack):
 
     uses_gradients: ClassVar[bool] = False
 
+    def _stripes(self, rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
+        """Whether each value starts above the image's, the same all down a column."""
+        return np.broadcast_to(rng.random((shape[0], 1, *shape[2:])) < 0.5, shape)
+
+    def _squares(self, rng: np.random.Generator, shape: tuple[int, ...], spent: int) -> tuple[tuple, np.ndarray]:
+        """An index of one square in each image, and whether each of its channels goes up."""
+        count, height, width, channels = shape
+        area = self.area / 2 ** bisect_left(HALVINGS, spent * 10_000 // self.queries)
+        side = max(min(round((area * height * width) ** 0.5), height - 1, width - 1), 1)
+        rows, columns = (rng.integers(n - side + 1, size=(count, 1)) + np.arange(side) for n in (height, width))
+        square = np.arange(count)[:, None, None], rows[:, :, None], columns[:, None, :]
+        return square, rng.random((count, 1, 1, channels)) < 0.5
+
     def __call__(
         self, predictor: Predictor, images: np.ndarray, labels: np.ndarray, threat: Threat, *, seed: int = 0
     ) -> np.ndarray:
-        rng, (count, height, width, channels) = np.random.default_rng(seed), images.shape
+        if threat.norm != "linf":
+            raise ValueError("Square is an L-infinity attack; DirectSquare also works in L2")
+        rng = np.random.default_rng(seed)
         high, low = threat.project(images + 1, images), threat.project(images - 1, images)
-        best = np.where(rng.random((count, 1, width, channels)) < 0.5, high, low)
+        best = np.where(self._stripes(rng, images.shape), high, low)
         best_margin = query(predictor, best, labels)
         for spent in range(self.queries - 1):
-            area = self.area / 2 ** bisect_left(HALVINGS, spent * 10_000 // self.queries)
-            side = max(min(round((area * height * width) ** 0.5), height - 1, width - 1), 1)
-            rows, columns = (rng.integers(n - side + 1, size=(count, 1)) + np.arange(side) for n in (height, width))
-            square = np.arange(count)[:, None, None], rows[:, :, None], columns[:, None, :]
-            up = rng.random((count, 1, 1, channels)) < 0.5
+            square, up = self._squares(rng, images.shape, spent)
             # A square that would change nothing is turned over, so as not to waste the query.
             up ^= (np.where(up, high[square], low[square]) == best[square]).all(axis=(1, 2, 3), keepdims=True)
             candidate = best.copy()

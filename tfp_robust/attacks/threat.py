@@ -1,33 +1,65 @@
 """What an attacker may do, and the two kinds of attack."""
 
 import abc
-from typing import ClassVar
+from collections.abc import Callable, Sequence
+from typing import ClassVar, Literal
 
 import numpy as np
 
-from tfp_robust.options import Share, options
+from tfp_robust.options import NonNegative, options
 from tfp_robust.predictive import Predictor
 
-ROUNDING = 1e-6
-"""How far float32 arithmetic may carry a pixel past the budget."""
+ROUNDING = {"linf": 1e-6, "l2": 1e-4}
+"""How far float32 arithmetic may carry an image past the budget."""
+
+
+def lengths(changes: np.ndarray, norm: str) -> np.ndarray:
+    """The `linf` or `l2` norm of each image's change."""
+    flat = changes.reshape(len(changes), -1)
+    return np.abs(flat).max(axis=1) if norm == "linf" else np.sqrt(np.square(flat, dtype=float).sum(axis=1))
+
+
+def per_image(values: np.ndarray) -> np.ndarray:
+    return values.astype(np.float32)[:, None, None, None]
 
 
 @options
 class Threat:
-    """Change each value by at most `epsilon` (the L-infinity norm), and stay in [0, 1]."""
+    """Move an image by at most `epsilon` in `norm`, and stay in [0, 1]. In `linf` that bounds each value's change."""
 
-    epsilon: Share
+    epsilon: NonNegative
+    norm: Literal["linf", "l2"] = "linf"
+
+    def __post_init__(self) -> None:
+        if self.norm == "linf" and self.epsilon > 1:
+            raise ValueError("pixels are in [0, 1], so an L-infinity budget is at most 1")
+
+    def unit(self, directions: np.ndarray) -> np.ndarray:
+        """The change of length one that goes furthest in each direction, or none for a direction of zero."""
+        if self.norm == "linf":
+            return np.sign(directions)
+        return directions / per_image(np.maximum(lengths(directions, "l2"), np.finfo(np.float32).tiny))
 
     def project(self, candidates: np.ndarray, images: np.ndarray) -> np.ndarray:
-        return np.clip(candidates, np.maximum(images - self.epsilon, 0), np.minimum(images + self.epsilon, 1))
+        if self.norm == "linf":
+            return np.clip(candidates, np.maximum(images - self.epsilon, 0), np.minimum(images + self.epsilon, 1))
+        shrink = self.epsilon / np.maximum(lengths(candidates - images, "l2"), max(self.epsilon, 1e-30))
+        return np.clip(images + (candidates - images) * per_image(shrink), 0, 1)
+
+    def allows(self, distances: np.ndarray) -> np.ndarray:
+        return distances <= self.epsilon + ROUNDING[self.norm]
 
     def check(self, candidates: np.ndarray, images: np.ndarray) -> None:
         if candidates.shape != images.shape:
             raise ValueError(f"adversarial images have the shape {candidates.shape} instead of {images.shape}")
         if not 0 <= candidates.min() <= candidates.max() <= 1:  # also false for NaN
             raise ValueError("adversarial images leave [0, 1]")
-        if (distance := np.abs(candidates - images).max()) > self.epsilon + ROUNDING:
+        if not self.allows(distance := lengths(candidates - images, self.norm).max()):
             raise ValueError(f"adversarial images lie {distance:.6f} away, past the budget of {self.epsilon:.6f}")
+
+
+Submit = Callable[[np.ndarray, np.ndarray, Threat], np.ndarray]
+"""Hands in candidates for some rows of a batch, made under a threat. Says which of them fool the model."""
 
 
 class Attack(abc.ABC):
@@ -39,6 +71,27 @@ class Attack(abc.ABC):
     def __call__(
         self, predictor: Predictor, images: np.ndarray, labels: np.ndarray, threat: Threat, *, seed: int = 0
     ) -> np.ndarray: ...
+
+    def descend(
+        self,
+        predictor: Predictor,
+        images: np.ndarray,
+        labels: np.ndarray,
+        ladder: Sequence[Threat],
+        rungs: np.ndarray,
+        submit: Submit,
+        *,
+        seed: int = 0,
+    ) -> None:
+        """Attack each image at its rung of the rising `ladder`, and again one rung lower for as long as that succeeds.
+
+        A failure costs every step and a success only a few, so this way an image pays for one failure in all.
+        """
+        rungs = rungs.copy()
+        for rung in reversed(range(len(ladder))):
+            if len(rows := np.flatnonzero(rungs == rung)):
+                made = self(predictor, images[rows], labels[rows], ladder[rung], seed=seed + rung)
+                rungs[rows] -= submit(rows, made, ladder[rung])
 
 
 class MinimalAttack(Attack):

@@ -6,7 +6,7 @@ import hashlib
 import io
 import os
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -94,7 +94,9 @@ class ImageBuilder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # 
             data = next(iter(tfds.as_numpy(self.as_dataset(split=split, batch_size=info.num_examples))))
             ids, groups = (np.array([text.decode() for text in data[key]]) for key in ("id", "group"))
             splits[split] = Split(data["image"], data["label"], ids, groups).take(np.argsort(ids))
-        return Dataset.from_splits(name, tuple(self._classes), splits)
+        files = {example.id: example.file for example in self._examples}
+        dataset = Dataset.from_splits(name, tuple(self._classes), splits)
+        return replace(dataset, decode=lambda name, size: decode(files[name], size))
 
 
 def prepare(builder: tfds.core.DatasetBuilder) -> None:

@@ -1,6 +1,7 @@
 """Images in memory, and the rule that splits them."""
 
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -32,6 +33,9 @@ class Split:
 
     def take(self, rows: np.ndarray) -> "Split":
         return Split(self.images[rows], self.labels[rows], self.ids[rows], self.groups[rows])
+
+    def joined(self, other: "Split") -> "Split":
+        return Split(*map(np.concatenate, zip(vars(self).values(), vars(other).values(), strict=True)))
 
     def sample(self, count: int | None, seed: int) -> "Split":
         """A seeded sample without replacement, in random order. A larger one begins with the smaller."""
@@ -66,6 +70,8 @@ class Dataset:
     train: Split
     validation: Split
     test: Split
+    own_test: bool = True  # the source has a test split, so none was set aside
+    decode: Callable[[str, int], np.ndarray] | None = None  # an image from its file, by id and size
 
     @classmethod
     def from_splits(cls, name: str, classes: tuple[str, ...], splits: dict[str, Split]) -> "Dataset":
@@ -73,6 +79,7 @@ class Dataset:
         train, validation, test = splits["train"], splits.get("validation"), splits.get("test")
         if test is None and validation is not None:
             validation, test = None, validation
+        own_test = test is not None
         if test is None:
             train, test = train.hold_out("test")
         if validation is None:
@@ -81,7 +88,13 @@ class Dataset:
             raise InputError(f"the {name} data has training images of only one class")
         if not len(validation.labels) or not len(test.labels):
             raise InputError(f"the {name} data has too few different images to set some aside for validation and test")
-        return cls(name, classes, train, validation, test)
+        return cls(name, classes, train, validation, test, own_test)
+
+    def images_at(self, split: Split, size: int) -> np.ndarray:
+        """The split's images read again at `size`, so that a large model needs no large copy of the whole set."""
+        if self.decode is None or size == split.images.shape[1]:
+            return split.images
+        return np.stack([self.decode(name, size) for name in split.ids.tolist()])
 
     @cached_property
     def fingerprint(self) -> str:

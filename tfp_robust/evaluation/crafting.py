@@ -26,16 +26,14 @@ def _batches(images: np.ndarray, progress: Callable[[float], None]) -> Iterator[
 
 
 @tf.function(reduce_retracing=True)
-def _lacks_gradient(predictor: Predictor, images: tf.Tensor, labels: tf.Tensor) -> list[tf.Tensor]:
-    """For each image, whether the gradient is useless: of the plain loss, and of the one that attacks use."""
-    lacking = []
-    for scores in (predictor.scores, unsaturated(predictor)):
-        with tf.GradientTape() as tape:
-            tape.watch(images)
-            loss = tf.nn.sparse_softmax_cross_entropy_with_logits(labels, scores(images))
-        size = tf.reduce_sum(tf.abs(tape.gradient(loss, images, unconnected_gradients="zero")), axis=[1, 2, 3])
-        lacking.append((size == 0) | ~tf.math.is_finite(size))
-    return lacking
+def _lacks_gradient(predictor: Predictor, images: tf.Tensor, labels: tf.Tensor, *, plain: bool) -> tf.Tensor:
+    """For each image, whether the gradient is useless: of the `plain` loss, or of the one that attacks use."""
+    scores = predictor.scores if plain else unsaturated(predictor)
+    with tf.GradientTape() as tape:
+        tape.watch(images)
+        loss = tf.nn.sparse_softmax_cross_entropy_with_logits(labels, scores(images))
+    size = tf.reduce_sum(tf.abs(tape.gradient(loss, images, unconnected_gradients="zero")), axis=[1, 2, 3])
+    return (size == 0) | ~tf.math.is_finite(size)
 
 
 def search(
@@ -78,9 +76,8 @@ def craft(
     for rows in _batches(images, progress):
         x, y, batch_seed = images[rows], labels[rows].astype(np.int64), derive_seed(seed, rows.start)
         if attack.uses_gradients:
-            result.zero_gradient[rows], result.no_gradient[rows] = _lacks_gradient(
-                predictor, tf.constant(x), tf.constant(y)
-            )
+            for lacking, plain in ((result.zero_gradient, True), (result.no_gradient, False)):
+                lacking[rows] = _lacks_gradient(predictor, tf.constant(x), tf.constant(y), plain=plain)
         stuck = result.no_gradient[rows]
         if found is not None:
             result.images[rows] = threat.project(found[rows], x)

@@ -1,9 +1,21 @@
 """VGG-16 with plain or variational layers: build, train, save, load and export."""
 
+from tfp_robust.models.ensemble import Ensemble
 from tfp_robust.models.exporting import export
-from tfp_robust.models.recipe import Architecture, Augmentation, Training
+from tfp_robust.models.recipe import AdversarialTraining, Architecture, Augmentation, Training
 from tfp_robust.models.saving import TrainedModel, load
 from tfp_robust.models.training import train
 from tfp_robust.models.vgg import VGG
 
-__all__ = ["VGG", "Architecture", "Augmentation", "TrainedModel", "Training", "export", "load", "train"]
+__all__ = [
+    "VGG",
+    "AdversarialTraining",
+    "Architecture",
+    "Augmentation",
+    "Ensemble",
+    "TrainedModel",
+    "Training",
+    "export",
+    "load",
+    "train",
+]

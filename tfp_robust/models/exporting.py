@@ -10,6 +10,8 @@ from tfp_robust.models.saving import TrainedModel
 from tfp_robust.predictive import summarize
 
 FORMAT = 1
+CARD = "assets.extra/tfp_robust.json"
+OUTPUTS = ("probabilities", "label", "entropy", "mutual_information")
 
 
 def export(model: TrainedModel, folder: Path | str) -> Path:
@@ -22,7 +24,7 @@ def export(model: TrainedModel, folder: Path | str) -> Path:
         in_range = tf.reduce_all(tf.abs(images - 0.5) <= 0.501)
         with tf.control_dependencies([tf.debugging.Assert(in_range, ["images must be in [0, 1]"])]):
             outputs = summarize(network.sample(tf.identity(images), seed, draws=model.alarm.draws))
-        return outputs | {"alarm": outputs["entropy"] > model.alarm.threshold}
+        return {name: outputs[name] for name in OUTPUTS} | {"alarm": outputs["entropy"] > model.alarm.threshold}
 
     @tf.function(input_signature=[image_spec])
     def fresh(images: tf.Tensor) -> dict[str, tf.Tensor]:
@@ -44,5 +46,5 @@ def export(model: TrainedModel, folder: Path | str) -> Path:
             except tf.errors.OpError as error:
                 raise OSError(f"cannot write {target}: {error.message}") from None
             card = {"format": FORMAT, "model": network.kind, "classes": model.classes, "alarm": model.alarm}
-            write_json(scratch / "assets.extra" / "tfp_robust.json", card)
+            write_json(scratch / CARD, card)
     return target

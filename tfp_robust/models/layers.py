@@ -99,6 +99,19 @@ class PointDense(_Point, tf_keras.layers.Dense):
     pass
 
 
+class DropoutDense(PointDense):
+    """Gal and Ghahramani, 2016: inputs are dropped in prediction as in training. That is to drop rows of the kernel."""
+
+    rate = 0.25
+
+    def call(self, inputs: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
+        return super().call(tf.nn.experimental.stateless_dropout(inputs, self.rate, seed), seed)
+
+    def draw(self, seed: tf.Tensor) -> Weights:
+        rows = [self.kernel.shape[0], 1]
+        return tf.nn.experimental.stateless_dropout(self.kernel, self.rate, seed, noise_shape=rows), self.bias
+
+
 class BBBConvolution(_MeanField, tfp.layers.Convolution2DReparameterization):
     pass
 
@@ -161,4 +174,11 @@ class VIDense(tfp.layers.DenseVariational):
 
 
 CONVOLUTIONS: dict[str, Any] = {"point": PointConvolution, "flipout": FlipoutConvolution, "bbb": BBBConvolution}
-DENSE: dict[str, Any] = {"point": PointDense, "flipout": FlipoutDense, "bbb": BBBDense, "lrt": LRTDense, "vi": VIDense}
+DENSE: dict[str, Any] = {
+    "point": PointDense,
+    "dropout": DropoutDense,
+    "flipout": FlipoutDense,
+    "bbb": BBBDense,
+    "lrt": LRTDense,
+    "vi": VIDense,
+}

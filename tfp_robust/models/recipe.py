@@ -1,5 +1,6 @@
 """What a model is and how it is trained. One recipe serves all models of a study."""
 
+from dataclasses import asdict, replace
 from typing import Annotated
 
 from pydantic import Field
@@ -7,6 +8,7 @@ from pydantic import Field
 from tfp_robust.options import Count, NonNegative, Positive, Share, options
 
 MAX_IMAGE_SIZE = 512
+MAX_MEMBERS = 32
 
 
 @options
@@ -34,3 +36,19 @@ class Training:
     learning_rate: Positive = 2e-3  # Adam's peak rate, after a linear warm-up and before a cosine decay
     kl_weight: NonNegative = 0.1  # 1 is the exact ELBO; less is a tempered posterior
     augmentation: Augmentation = Augmentation()
+
+
+@options
+class AdversarialTraining:
+    """A model whose name ends in `-adv` is its plain twin, trained further on attacked images (Madry et al., 2018)."""
+
+    epsilon: Annotated[Positive, Field(lt=1)] = 8 / 255  # in L-infinity
+    steps: Annotated[Count, Field(le=100)] = 2
+    contrast: Positive = 0.4  # an image's budget is at most this many of its own standard deviations
+    epochs: Annotated[Count, Field(le=10_000)] = 10
+    learning_rate: Positive = 2e-3
+    augmentation: Share = 0.3  # share of the plain recipe's: attacked images are hard enough to fit
+
+    def applied_to(self, plain: Training) -> Training:
+        milder = {k: v if k == "mirror" else v * self.augmentation for k, v in asdict(plain.augmentation).items()}
+        return replace(plain, epochs=self.epochs, learning_rate=self.learning_rate, augmentation=Augmentation(**milder))

@@ -14,8 +14,9 @@ from tfp_robust.catalog import MODELS
 from tfp_robust.data import Split, to_unit
 from tfp_robust.errors import InputError
 from tfp_robust.files import atomic, digest_arrays, read_arrays, read_json, write_arrays, write_json
-from tfp_robust.models.recipe import MAX_IMAGE_SIZE, Architecture
-from tfp_robust.models.vgg import VGG
+from tfp_robust.models.ensemble import Ensemble
+from tfp_robust.models.recipe import MAX_IMAGE_SIZE, MAX_MEMBERS, Architecture
+from tfp_robust.models.vgg import VGG, Network
 from tfp_robust.options import Count, NonNegative, options
 from tfp_robust.predictive import Predictor
 
@@ -34,13 +35,13 @@ class Alarm:
 
 @dataclass(frozen=True)
 class TrainedModel:
-    network: VGG
+    network: Network
     classes: tuple[str, ...]
     alarm: Alarm
     facts: dict[str, Any]  # how it was trained and how it did on validation data
 
     @classmethod
-    def calibrated(cls, network: VGG, classes: tuple[str, ...], validation: Split, **facts: Any) -> "TrainedModel":
+    def calibrated(cls, network: Network, classes: tuple[str, ...], validation: Split, **facts: Any) -> "TrainedModel":
         """Set the alarm so that it rings on 5 % of the `validation` images."""
         outputs = network.predictor(draws=DRAWS).predict(to_unit(validation.images))
         alarm = Alarm(draws=DRAWS, threshold=float(np.quantile(outputs["entropy"], 1 - FALSE_ALARMS)))
@@ -63,6 +64,8 @@ class TrainedModel:
             "alarm": self.alarm,
             "facts": self.facts,
         }
+        if isinstance(self.network, Ensemble):
+            description["members"] = len(self.network.members)
         with atomic(Path(folder)) as scratch:
             write_arrays(scratch / "weights.npz", self.weights())
             write_json(scratch / "model.json", description)
@@ -82,9 +85,12 @@ def load(folder: Path | str) -> TrainedModel:
         kind, size, classes = description["model"], description["image_size"], tuple(description["classes"])
         if kind not in MODELS or not 1 <= size <= MAX_IMAGE_SIZE:
             raise ValueError(f"no model {kind!r} for images of size {size!r}")
-        network = VGG(kind, size=size, classes=len(classes), architecture=Architecture(**description["architecture"]))
+        architecture = Architecture(**description["architecture"])
+        count = min(description["members"], MAX_MEMBERS) if MODELS[kind].ensemble else 1
+        members = [VGG(kind, size=size, classes=len(classes), architecture=architecture) for _ in range(count)]
+        network = Ensemble(kind, members) if MODELS[kind].ensemble else members[0]
         model = TrainedModel(network, classes, Alarm(**description["alarm"]), description["facts"])
-    except (KeyError, TypeError, ValueError) as error:
+    except (LookupError, TypeError, ValueError) as error:
         raise InputError(f"{path} does not describe a model: {error!r}") from None
     weights, variables = read_arrays(path.with_name("weights.npz")), network.named_weights()
     if {name: array.shape for name, array in weights.items()} != {

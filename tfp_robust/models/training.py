@@ -14,7 +14,7 @@ from tfp_robust.data.dataset import Split, to_unit
 from tfp_robust.errors import InputError
 from tfp_robust.files import derive_seed, read_arrays, write_arrays
 from tfp_robust.models.augmentation import augment
-from tfp_robust.models.recipe import Training
+from tfp_robust.models.recipe import AdversarialTraining, Training
 from tfp_robust.models.vgg import VGG
 
 WARM_UP = 0.1
@@ -24,12 +24,37 @@ NORM_WINDOW = 0.02
 """Share of the steps that batch normalization's running statistics average. The weights barely move in the last."""
 
 
+RAMP = 0.15
+"""Share of the steps over which the budget of adversarial training rises from zero."""
+
+
 def negative_elbo(nll: tf.Tensor, kl: tf.Tensor, *, examples: int, kl_weight: float) -> tf.Tensor:
     """The loss per training image. This is the only place where the KL divergence is scaled."""
     return nll + kl_weight * kl / examples
 
 
-def _make_step(network: VGG, recipe: Training, examples: int, steps: int) -> tuple[Callable, dict[str, tf.Variable]]:
+def _attacked(
+    network: VGG, images: tf.Tensor, labels: tf.Tensor, seed: tf.Tensor, attack: AdversarialTraining, ramp: tf.Tensor
+) -> tf.Tensor:
+    """PGD from a random start, on a fresh draw at each step. One step is that of Wong et al. (2020)."""
+    # The full budget would wipe out a very dark image, and the network would learn to ignore all such images.
+    contrast = tf.math.reduce_std(images, axis=[1, 2, 3], keepdims=True)
+    epsilon = ramp * tf.minimum(attack.epsilon, attack.contrast * contrast)
+    low, high = tf.maximum(images - epsilon, 0.0), tf.minimum(images + epsilon, 1.0)
+    start_seed, *weight_seeds = tf.unstack(tf.random.split(seed, attack.steps + 1))
+    images = low + (high - low) * tf.random.stateless_uniform(tf.shape(images), start_seed)
+    for weight_seed in weight_seeds:
+        with tf.GradientTape(watch_accessed_variables=False) as tape:
+            tape.watch(images)
+            loss = tf.nn.sparse_softmax_cross_entropy_with_logits(labels, network(images, weight_seed, training=True))
+        move = 1.25 / attack.steps**0.5 * epsilon * tf.sign(tape.gradient(loss, images))
+        images = tf.minimum(tf.maximum(images + move, low), high)
+    return images
+
+
+def _make_step(
+    network: VGG, recipe: Training, attack: AdversarialTraining | None, examples: int, steps: int
+) -> tuple[Callable, dict[str, tf.Variable]]:
     """A compiled training step, and every variable that it changes."""
     warm_up = math.ceil(WARM_UP * steps)
     schedule = tf_keras.optimizers.schedules.CosineDecay(
@@ -44,6 +69,9 @@ def _make_step(network: VGG, recipe: Training, examples: int, steps: int) -> tup
     def step(images: tf.Tensor, labels: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
         image_seed, weight_seed = tf.unstack(tf.random.split(seed))
         images = augment(images, image_seed, recipe.augmentation)
+        if attack:
+            ramp = tf.minimum(tf.cast(optimizer.iterations, tf.float32) / (RAMP * steps), 1.0)
+            images = _attacked(network, images, labels, tf.random.fold_in(image_seed, 1), attack, ramp)
         with tf.GradientTape() as tape:
             logits = network(images, weight_seed, training=True)
             nll = tf.reduce_mean(tf.nn.sparse_softmax_cross_entropy_with_logits(labels, logits))
@@ -62,6 +90,7 @@ def train(
     recipe: Training,
     *,
     seed: int,
+    adversarial: AdversarialTraining | None = None,
     checkpoint: Path | None = None,
     progress: Callable[[float], None] = lambda share: None,
 ) -> list[dict[str, float]]:
@@ -70,9 +99,9 @@ def train(
     Batches and noise depend only on `seed`, the epoch and the step. A run that resumes from `checkpoint`
     therefore ends with the same weights as one that was never stopped.
     """
-    examples = len(data.labels)
+    recipe, examples = adversarial.applied_to(recipe) if adversarial else recipe, len(data.labels)
     batches = math.ceil(examples / recipe.batch_size)
-    step, variables = _make_step(network, recipe, examples, batches * recipe.epochs)
+    step, variables = _make_step(network, recipe, adversarial, examples, batches * recipe.epochs)
 
     def run(rows: np.ndarray, epoch: int, batch: int) -> np.ndarray:
         return step(to_unit(data.images[rows]), data.labels[rows], [derive_seed(seed, epoch), batch]).numpy()

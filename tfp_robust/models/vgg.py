@@ -1,5 +1,6 @@
 """VGG-16 (Simonyan and Zisserman, 2015) with batch normalization, from plain or variational layers."""
 
+import abc
 from functools import partial
 from typing import Any
 
@@ -30,12 +31,36 @@ def _flatten(features: tf.Tensor) -> tf.Tensor:
     return tf.reshape(features, [-1, features.shape[1:].num_elements()])
 
 
-class VGG(tf_keras.Model):
-    """The model called `kind` in the catalog, for `[size, size, 3]` images in [0, 1]. `seed` sets its first weights."""
+class Network(tf_keras.Model):
+    """What a study trains, saves and exports: the model `kind` of the catalog, for `[size, size, 3]` images."""
 
-    def __init__(self, kind: str, *, size: int, classes: int, architecture: Architecture, seed: int = 0) -> None:
+    def __init__(self, kind: str, size: int, architecture: Architecture) -> None:
         super().__init__(name="vgg")
         self.kind, self.size, self.architecture = kind, size, architecture
+
+    @abc.abstractmethod
+    def sample(self, images: tf.Tensor, seed: tf.Tensor, *, draws: int) -> tf.Tensor:
+        """Logits `[draws, batch, classes]`. A network that is not random ignores `draws`."""
+
+    @abc.abstractmethod
+    def named_weights(self) -> dict[str, tf.Variable]:
+        """Every variable. Saved models depend on these names."""
+
+    def posterior_scales(self) -> dict[str, np.ndarray]:
+        """The standard deviation of each weight that has a posterior, by layer."""
+        return {}
+
+    def predictor(self, *, draws: int, seed: int = 0) -> Predictor:
+        signature = [tf.TensorSpec([None, self.size, self.size, 3]), tf.TensorSpec([2], tf.int32)]
+        sample = tf.function(lambda images, seed: self.sample(images, seed, draws=draws), input_signature=signature)
+        return Predictor(sample, seed=seed)
+
+
+class VGG(Network):
+    """One VGG-16 for images in [0, 1]. `seed` sets its first weights."""
+
+    def __init__(self, kind: str, *, size: int, classes: int, architecture: Architecture, seed: int = 0) -> None:
+        super().__init__(kind, size, architecture)
 
         def start(name: str) -> dict[str, Any]:
             # Each layer needs an initializer of its own: a shared one repeats its numbers.
@@ -72,7 +97,7 @@ class VGG(tf_keras.Model):
         batch normalization is folded into the kernels, and a plain extractor runs once for all draws.
         """
         images = tf.ensure_shape(images, [None, self.size, self.size, 3])
-        if not MODELS[self.kind].bayesian:
+        if not MODELS[self.kind].random:
             return self._classify(self._extract(images, seed), seed)[tf.newaxis]
         shared = self._extract(images, seed) if self.convolutions[0].posterior is None else None
 
@@ -98,13 +123,7 @@ class VGG(tf_keras.Model):
             x = tf.nn.bias_add(tf.matmul(tf.nn.relu(x) if i else x, kernel), bias)
         return x
 
-    def predictor(self, *, draws: int, seed: int = 0) -> Predictor:
-        signature = [tf.TensorSpec([None, self.size, self.size, 3]), tf.TensorSpec([2], tf.int32)]
-        sample = tf.function(lambda images, seed: self.sample(images, seed, draws=draws), input_signature=signature)
-        return Predictor(sample, seed=seed)
-
     def named_weights(self) -> dict[str, tf.Variable]:
-        """Every variable, as `LAYER/NAME`. Saved models depend on these names."""
         return {
             f"{layer.name}/{weight.name.split('/')[-1].split(':')[0]}": weight
             for layer in [*self.convolutions, *self.norms, *self.head]
@@ -112,6 +131,5 @@ class VGG(tf_keras.Model):
         }
 
     def posterior_scales(self) -> dict[str, np.ndarray]:
-        """The standard deviation of each random weight, by layer."""
         layers = [layer for layer in [*self.convolutions, *self.head] if layer.posterior is not None]
         return {layer.name: layer.posterior.stddev().numpy().ravel() for layer in layers}

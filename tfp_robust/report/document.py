@@ -1,76 +1,36 @@
-"""The report's outline, and its README.md and report.tex."""
+"""A report as a whole, and its README.md, report.tex and settings.toml."""
 
 import json
-from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
-from tfp_robust import catalog
-from tfp_robust.report import figures, tables
-from tfp_robust.report.figures import Plot
-from tfp_robust.report.results import Results
+import pandas as pd
+
+from tfp_robust.report.plot import Plot
 from tfp_robust.report.table import Table
-from tfp_robust.report.text import TIMES, budget, condition_label, latex, markdown
+from tfp_robust.report.text import latex, markdown
 
 Outline = dict[str, list[str | Table | Plot]]
 """Paragraphs, tables and figures, by section."""
 
 
-def outline(results: Results) -> Outline:
-    settings = results.settings
-    sections: Outline = {"Set-up": [*_set_up(results)]}
-    for epsilon in [None, *(settings["epsilons"] if settings["attacks"] else [])]:
-        parts = sections["Perturbations" if epsilon is None else f"Attacks at ε = {budget(epsilon)}"] = []
-        parts.append(tables.accuracy(results, epsilon))
-        if results.uneven:
-            parts.append(tables.accuracy(results, epsilon, balanced=True))
-        if not results.paper(epsilon).empty:
-            parts.append(tables.comparison(results, epsilon))
-        parts += [figures.accuracy(results, epsilon), figures.samples(results, epsilon)]
-    if settings["attacks"]:
-        sections["Minimal distances and zero gradients"] = [tables.attacks(results)]
-    sections["Training"] = [tables.training(results), figures.training_time(results)]
-    return sections
+@dataclass(frozen=True)
+class Document:
+    title: str
+    sections: Outline
+    frames: dict[str, pd.DataFrame]  # each becomes NAME.csv
+    footer: list[str]  # Markdown, for the README alone
+    settings: dict[str, Any] | None  # for settings.toml, if a pipeline can run them
 
 
-def _set_up(results: Results) -> Iterator[str]:
-    settings, data = results.settings, results.manifest["data"]
-    size, images = settings["image_size"], data["images"]
-    yield (
-        "This is the study of Pang et al. (2021, arXiv:2106.09223), with a control added. "
-        f"{results.title} has {len(data['classes'])} classes, with {images['train']:,} training, "
-        f"{images['validation']:,} validation and {images['test']:,} test images of {size}{TIMES}{size} pixels. "
-        f"Every model is a VGG-16 at {settings['architecture']['width']:g} of its usual width. A BNN has a Bayesian "
-        f"head and an F-BNN is Bayesian throughout; both predict from the mean of {settings['draws']} draws."
-    )
-    if settings["preset"] == "quick":
-        yield "The quick preset trains small models on few images, as a trial run. Do not cite its figures."
-    if settings["attacks"]:
-        attacked = results.at(settings["epsilons"][0]).n.iloc[0]
-        yield (
-            "Every attack is made on the baseline CNN, so the other rows show how well it transfers, not how a model "
-            "fares when it is attacked itself. The control is the same CNN from another seed: a Bayesian model gains "
-            f"only as far as it beats the control. With {attacked:,} attacked images, sampling alone moves one "
-            f"repeat's accuracy by up to ±{98 / attacked**0.5:.1f} points (95 % interval)."
-        )
-    for kind in ("perturbation", "attack"):
-        if described := [_describe(name, options) for name, options in settings[kind].items() if options]:
-            yield f"{kind.title()} settings: {'; '.join(described)}."
-    if credit := catalog.CREDITS.get(settings["dataset"]):
-        yield f"Data: {credit}."
+def rerun(pipeline: str, settings: dict[str, Any], more: str = "") -> list[str]:
+    data = "" if settings["dataset"] == "digits" else " --data PATH"
+    return ["To run it again:", f"    python -m pipelines.{pipeline} --config settings.toml{data}{more}"]
 
 
-def _describe(method: str, options: dict[str, float]) -> str:
-    values = ", ".join(f"{key.replace('_', ' ')} {value:g}" for key, value in options.items())
-    return f"{condition_label(method)} ({values})"
-
-
-def _title(results: Results) -> str:
-    return f"Bayesian neural networks under perturbation and attack: {results.title}"
-
-
-def to_markdown(results: Results, sections: Outline) -> str:
-    blocks = [f"# {markdown(_title(results))}"]
-    for heading, parts in sections.items():
+def to_markdown(document: Document) -> str:
+    blocks = [f"# {markdown(document.title)}"]
+    for heading, parts in document.sections.items():
         blocks.append(f"## {heading}")
         for part in parts:
             if isinstance(part, Table):
@@ -80,18 +40,10 @@ def to_markdown(results: Results, sections: Outline) -> str:
                 blocks += [f"{markdown(part.caption)} ([PDF](figures/{part.name}.pdf))", image]
             else:
                 blocks.append(markdown(part))
-    data = "" if results.settings["dataset"] == "digits" else " --data PATH"
-    blocks += [
-        "## Files",
-        "[results.csv](results.csv) has every measurement, [training.csv](training.csv) every epoch, and "
-        "[manifest.json](manifest.json) the settings, seeds and versions. `pdflatex report.tex` makes a PDF of this "
-        "page. To run the study again:",
-        f"    python -m pipelines.paper --config settings.toml{data}",
-    ]
-    return "\n\n".join(blocks) + "\n"
+    return "\n\n".join([*blocks, "## Files", *document.footer]) + "\n"
 
 
-def to_latex(results: Results, sections: Outline) -> str:
+def to_latex(document: Document) -> str:
     lines = [
         r"\documentclass{article}",
         r"\usepackage[a4paper,hmargin=14mm,vmargin=20mm]{geometry}",
@@ -103,9 +55,9 @@ def to_latex(results: Results, sections: Outline) -> str:
         r"\makeatother",
         r"\setlength{\parindent}{0pt}\setlength{\parskip}{4pt}\raggedbottom",
         r"\begin{document}",
-        rf"{{\Large\bfseries\raggedright {latex(_title(results))}\par}}",
+        rf"{{\Large\bfseries\raggedright {latex(document.title)}\par}}",
     ]
-    for heading, parts in sections.items():
+    for heading, parts in document.sections.items():
         lines.append(rf"\section*{{{latex(heading)}}}")
         for part in parts:
             if isinstance(part, Table):

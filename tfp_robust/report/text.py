@@ -2,6 +2,8 @@
 
 import re
 
+import pandas as pd
+
 from tfp_robust import catalog
 
 _LATEX = {
@@ -16,11 +18,16 @@ _LATEX = {
     "±": r"$\pm$",
     "\N{MULTIPLICATION SIGN}": r"$\times$",
     "\N{EN DASH}": "--",
+    "\N{MINUS SIGN}": "$-$",
+    "†": r"$^\dagger$",
+    ' "': " ``",
+    '"': "''",
     "ε": r"$\varepsilon$",
     "L∞": r"$L_\infty$",
     "L₂": r"$L_2$",
 }
-NONE, TIMES = "\N{EN DASH}", "\N{MULTIPLICATION SIGN}"
+NONE, TIMES, MINUS = "\N{EN DASH}", "\N{MULTIPLICATION SIGN}", "\N{MINUS SIGN}"
+NORMS = {"linf": "L∞", "l2": "L₂"}
 
 
 def latex(text: str) -> str:
@@ -31,11 +38,13 @@ def markdown(text: str) -> str:
     return re.sub(r"[\\`*_\[\]<>|~$#]|&(?=\w+;)", r"\\\g<0>", text)
 
 
-def budget(epsilon: float) -> str:
+def budget(epsilon: float, norm: str = "linf") -> str:
     """As people write it: 0.10, 8/255 or 0.005."""
+    if norm == "l2":
+        return f"{epsilon:g}"
     if epsilon == round(epsilon, 2):
         return f"{epsilon:.2f}"
-    return f"{epsilon * 255:.0f}/255" if epsilon == round(epsilon * 255) / 255 else repr(epsilon)
+    return f"{epsilon * 255:g}/255" if epsilon == round(epsilon * 510) / 510 else repr(epsilon)
 
 
 def at_budget(name: str, epsilon: float | None) -> str:
@@ -51,6 +60,18 @@ def condition_label(name: str) -> str:
     return f"Erase, {method.label.lower()}" if method.group == "Random erasing" else method.label
 
 
-def model_label(kind: str) -> str:
-    model = catalog.MODELS[kind]
-    return f"{model.group} {model.label if model.bayesian else model.label.lower()}"
+def mean_of(values: pd.Series, form: str) -> str:
+    return NONE if values.isna().all() else format(values.mean(), form)
+
+
+def mean_and_spread(values: pd.Series, form: str = ".2f") -> str:
+    return mean_of(values, form) + (f" ± {values.std():{form}}" if values.count() > 1 else "")
+
+
+def with_interval(estimate: tuple[float, float, float], form: str = ".1f") -> str:
+    value, low, high = (format(number, form.replace(".", "z.")).replace("-", MINUS) for number in estimate)
+    return f"{value} [{low}, {high}]"
+
+
+def listed(parts: list[str]) -> str:
+    return " and ".join(filter(None, [", ".join(parts[:-1]), parts[-1]]))

@@ -1,41 +1,52 @@
 """Put a report into its folder without harming the one that is there."""
 
-import json
 import shutil
+from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import matplotlib.style
 
 from tfp_robust.errors import InputError
 from tfp_robust.files import atomic, digest, locked, scratch_for, write_json
-from tfp_robust.report import document, figures
-from tfp_robust.report.results import Results
+from tfp_robust.report import plot
+from tfp_robust.report.audit.document import document as audit_document
+from tfp_robust.report.audit.results import Audit
+from tfp_robust.report.document import Document, to_latex, to_markdown, to_toml
+from tfp_robust.report.paper.document import document as paper_document
+from tfp_robust.report.paper.results import Results
+from tfp_robust.report.stored import Stored, read_manifest
 from tfp_robust.report.table import Table
 
+S = TypeVar("S", bound=Stored)
 
-def _render(results: Results, folder: Path) -> None:
+PIPELINES: dict[str, tuple[type[Stored], Callable[[Any], Document]]] = {
+    "paper": (Results, paper_document),
+    "audit": (Audit, audit_document),
+}
+
+
+def _render(results: Stored, folder: Path) -> None:
     (folder / "tables").mkdir(parents=True)
     (folder / "figures").mkdir()
-    with matplotlib.style.context(["default", figures.STYLE]):
-        sections = document.outline(results)
-        texts = {
-            "README.md": document.to_markdown(results, sections),
-            "report.tex": document.to_latex(results, sections),
-            "settings.toml": document.to_toml(results.settings),
-            "results.csv": results.rows.to_csv(index=False, float_format="%.8g", lineterminator="\n"),
-            "training.csv": results.epochs.to_csv(index=False, float_format="%.8g", lineterminator="\n"),
-        }
-        for part in (part for parts in sections.values() for part in parts):
+    with matplotlib.style.context(["default", plot.STYLE]):
+        document = PIPELINES[results.manifest["pipeline"]][1](results)
+        texts = {"README.md": to_markdown(document), "report.tex": to_latex(document)}
+        if document.settings:
+            texts["settings.toml"] = to_toml(document.settings)
+        for name, frame in document.frames.items():
+            texts[f"{name}.csv"] = frame.to_csv(index=False, float_format="%.8g", lineterminator="\n")
+        for part in (part for parts in document.sections.values() for part in parts):
             if isinstance(part, Table):
                 texts[f"tables/{part.name}.tex"] = part.to_latex()
-            elif isinstance(part, figures.Plot):
+            elif isinstance(part, plot.Plot):
                 part.save(folder / "figures")
     for name, text in texts.items():
         (folder / name).write_text(text, encoding="utf-8")
 
 
-def _write(results: Results) -> set[Path]:
+def _write(results: Stored) -> set[Path]:
     """Render aside and then move in, so that a failure leaves the last report as it was. Returns the files."""
     with scratch_for(results.folder) as scratch:
         _render(results, scratch)
@@ -46,11 +57,12 @@ def _write(results: Results) -> set[Path]:
     return names
 
 
-def rebuild(folder: Path | str) -> Results:
+def rebuild(folder: Path | str) -> Stored:
     """Write the report in `folder` again, from its manifest and records alone."""
     with locked(Path(folder).resolve()):
-        results = Results.read(Path(folder).resolve())
+        manifest = read_manifest(Path(folder))
         try:
+            results = PIPELINES[manifest["pipeline"]][0].read(Path(folder).resolve(), manifest)
             _write(results)
         except InputError:
             raise
@@ -59,17 +71,13 @@ def rebuild(folder: Path | str) -> Results:
     return results
 
 
-def publish(folder: Path, manifest: dict[str, Any]) -> Results:
+def publish(results: S) -> S:
     """Write the report of a finished study. One that it does not extend is first copied to `earlier/` beside it."""
-    results = Results(folder, json.loads(json.dumps(manifest)))
-    repeats = [
-        {"seeds": {model["model"]: model["seed"] for model in record["models"]}, **record["environment"]}
-        for record in results.records
-    ]
+    folder, manifest = results.folder, results.manifest
     with locked(folder):
         outdated = []
         if (folder / "manifest.json").exists():
-            previous = Results.read(folder).manifest["records"]
+            previous = read_manifest(folder)["records"]
             if not set(previous) <= set(manifest["records"]):
                 copy = folder.parent / "earlier" / f"{folder.name}-{digest(previous)}"
                 if not copy.exists():
@@ -80,5 +88,15 @@ def publish(folder: Path, manifest: dict[str, Any]) -> Results:
                 ]
         for name in set(outdated) - _write(results):
             (folder / name).unlink(missing_ok=True)
-        write_json(folder / "manifest.json", manifest | {"repeats": repeats})
+        write_json(folder / "manifest.json", manifest | results.provenance())
     return results
+
+
+def export(results: S, folder: Path) -> S:
+    """Publish results that are only in memory. A folder that holds anything but a report is refused."""
+    folder = folder.resolve()
+    if not (folder / "manifest.json").exists() and {path.name for path in folder.glob("[!.]*")} - {"records"}:
+        raise InputError(f"{folder} holds other files, which the report might replace: name a new folder")
+    for name, record in zip(results.manifest["records"], results.records, strict=True):
+        write_json(folder / name, record)
+    return publish(replace(results, folder=folder))

@@ -10,13 +10,16 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from filelock import Timeout
 
 from tfp_robust import catalog, evaluation, models
 from tfp_robust.attacks import MinimalAttack, Threat
-from tfp_robust.data import Dataset, Split, to_unit
+from tfp_robust.data import Dataset, Split, load, to_unit
 from tfp_robust.files import check_format, derive_seed, digest, locked, read_arrays, write_arrays
-from tfp_robust.predictive import Predictor, batches
+from tfp_robust.models.vgg import Network
+from tfp_robust.perturbations import perturb
+from tfp_robust.predictive import Predictor
 from tfp_robust.study.progress import Progress
 from tfp_robust.study.settings import Settings
 
@@ -24,6 +27,13 @@ ARRAYS_FORMAT = 1
 VALIDATION_IMAGES = 5000
 RECIPES = {"train": 1, "perturb": 1, "attack": 1, "score": 1}
 """Raise a number by hand when a change to the code changes what that kind of job gives."""
+
+_ACROSS_MEMBERS = {"nll": "mean", "kl": "mean", "wall_seconds": "sum", "cpu_seconds": "sum"}
+
+
+def load_data(settings: Settings, progress: Progress) -> Dataset:
+    with progress.job(f"Reading {settings.dataset}") as update:
+        return load(settings.dataset, settings.data, size=settings.image_size, progress=update)
 
 
 @contextmanager
@@ -58,6 +68,7 @@ class Repeat:
         self.folder = settings.models_folder
         self.scored = data.test.sample(settings.clean_images, derive_seed(settings.seed, "test images"))
         self.attacked = data.test.sample(settings.test_images, self.seed("attacked images"))
+        self.validation = data.validation.sample(VALIDATION_IMAGES, derive_seed(settings.seed, "validation images"))
         self._models: dict[str, models.TrainedModel] = {}
         self._predictors: dict[str, Predictor] = {}
 
@@ -75,40 +86,67 @@ class Repeat:
         return arrays
 
     def model_folder(self, kind: str) -> Path:
-        s = self.settings
-        key = self._key("train", kind, s.architecture, s.training, s.train_images)
+        s, model = self.settings, catalog.MODELS[kind]
+        extras = [s.adversarial] * model.adversarial + [s.members] * model.ensemble
+        key = self._key("train", kind, s.architecture, s.training, s.train_images, *extras)
         return self.folder / f"{kind}-r{self.index}-{key}"
 
     def model(self, kind: str) -> models.TrainedModel:
         """The model as reloaded from disk, trained first if it is not there."""
         if kind not in self._models:
-            folder = self.model_folder(kind)
-            checkpoint = self.folder / "checkpoints" / f"{folder.name}.npz"
-            if not folder.exists():
-                self._train(kind, checkpoint).save(folder)
-            checkpoint.unlink(missing_ok=True)
-            self._models[kind] = models.load(folder)
+            self._models[kind] = self._ensemble(kind) if catalog.MODELS[kind].ensemble else self._single(kind)
         return self._models[kind]
 
-    def _train(self, kind: str, checkpoint: Path) -> models.TrainedModel:
-        s, data, seed = self.settings, self.data, self.seed("train", kind)
-        examples = data.train.sample(s.train_images, derive_seed(s.seed, "training images"))
-        validation = data.validation.sample(VALIDATION_IMAGES, derive_seed(s.seed, "validation images"))
-        network = models.VGG(kind, size=s.image_size, classes=len(data.classes), architecture=s.architecture, seed=seed)
+    def _single(self, kind: str, member: int = 0) -> models.TrainedModel:
+        """One VGG. A `member` above zero is a further one of its kind, for an ensemble."""
+        folder = self.model_folder(kind)
+        folder = self.folder / "members" / f"{member}-{folder.name}" if member else folder
+        checkpoint = self.folder / "checkpoints" / f"{folder.name}.npz"
+        if not folder.exists():
+            self._save(folder, *self._train(kind, member, checkpoint))
+        checkpoint.unlink(missing_ok=True)
+        return models.load(folder)
+
+    def _train(self, kind: str, member: int, checkpoint: Path) -> tuple[Network, dict[str, Any]]:
+        s, classes = self.settings, len(self.data.classes)
+        seed = self.seed("train", kind, member) if member else self.seed("train", kind)
+        examples = self.data.train.sample(s.train_images, derive_seed(s.seed, "training images"))
+        network = models.VGG(kind, size=s.image_size, classes=classes, architecture=s.architecture, seed=seed)
+        facts = {"train_images": len(examples.labels), "seed": seed, "training": s.training}
+        if adversarial := s.adversarial if catalog.MODELS[kind].adversarial else None:
+            network.set_weights(self._single(kind.removesuffix(catalog.ADVERSARIAL), member).network.get_weights())
+            facts["adversarial"] = adversarial
         with self._progress.job(f"  {kind}") as update:
-            history = models.train(network, examples, s.training, seed=seed, checkpoint=checkpoint, progress=update)
-        return models.TrainedModel.calibrated(
-            network,
-            data.classes,
-            validation,
-            dataset=data.name,
-            data_fingerprint=data.fingerprint,
-            train_images=len(examples.labels),
-            validation_images=len(validation.labels),
-            seed=seed,
-            training=s.training,
-            history=history,
-        )
+            facts["history"] = models.train(
+                network,
+                examples,
+                s.training,
+                seed=seed,
+                adversarial=adversarial,
+                checkpoint=checkpoint,
+                progress=update,
+            )
+        return network, facts
+
+    def _ensemble(self, kind: str) -> models.TrainedModel:
+        """The control CNN and others like it. The baseline CNN stays out, since transferred attacks are made on it."""
+        if not (folder := self.model_folder(kind)).exists():
+            control = catalog.CONTROL + catalog.ADVERSARIAL * catalog.MODELS[kind].adversarial
+            members = [self._single(control, member) for member in range(self.settings.members)]
+            epochs = zip(*(member.facts["history"] for member in members), strict=True)
+            history = [pd.DataFrame(epoch).agg(_ACROSS_MEMBERS).to_dict() for epoch in epochs]
+            network = models.Ensemble(kind, [member.network for member in members])
+            self._save(folder, network, members[0].facts | {"history": history})
+        return models.load(folder)
+
+    def _save(self, folder: Path, network: Network, facts: dict[str, Any]) -> None:
+        data, validation = self.data, self.validation
+        about = {
+            "dataset": data.name,
+            "data_fingerprint": data.fingerprint,
+            "validation_images": len(validation.labels),
+        }
+        models.TrainedModel.calibrated(network, data.classes, validation, **about | facts).save(folder)
 
     def predictor(self, kind: str) -> Predictor:
         if kind not in self._predictors:
@@ -119,9 +157,8 @@ class Repeat:
         return Condition("clean", digest(split.ids.tolist()), split, to_unit(split.images))
 
     def perturbed(self, name: str) -> Condition:
-        method, rng = self.settings.method(name), np.random.default_rng(self.seed("perturb", name))
-        clean = to_unit(self.scored.images)
-        images = np.concatenate([method(clean[rows], rng) for rows in batches(clean)])
+        method, clean = self.settings.method(name), to_unit(self.scored.images)
+        images = perturb(method, clean, self.seed("perturb", name))
         key = self._key("perturb", name, method, self.clean(self.scored).key)
         return Condition(name, key, self.scored, images, evaluation.distances(images, clean))
 
@@ -167,8 +204,9 @@ class Repeat:
             predictor = self.predictor(kind)
             predictor.reseed(self.seed("score", kind, condition.name, condition.facts.get("epsilon")))
             outputs = predictor.predict(condition.images)
-            outputs["confidence"] = outputs.pop("probabilities").max(axis=-1)
-            return outputs | {"ids": condition.clean.ids, "true_label": condition.clean.labels}
+            kept = {name: outputs[name] for name in ("label", "entropy", "mutual_information")}
+            kept["confidence"] = outputs["probabilities"].max(axis=-1)
+            return kept | {"ids": condition.clean.ids, "true_label": condition.clean.labels}
 
         key = self._key("score", self.model(kind).fingerprint, self.settings.draws, condition.key)
         return self._stored(f"outcomes/{kind}-{condition.name}-r{self.index}-{key}.npz", predict)

@@ -24,6 +24,7 @@ _BY_PRESET: dict[str, Table] = {
         "draws": 10,
         "architecture": {"width": 0.125, "hidden": 128},
         "training": {"epochs": 8, "batch_size": 32},
+        "adversarial": {"epochs": 4},
         "attack": {
             "cw": {"rounds": 4, "steps": 50, "learning_rate": 0.05},
             "spsa": {"steps": 10, "queries": 64},
@@ -40,6 +41,8 @@ _BY_PRESET: dict[str, Table] = {
     "full": {
         "repeats": 5,
         "draws": 30,
+        "members": 5,
+        "adversarial": {"steps": 7, "epochs": 30, "learning_rate": 5e-4},
         "architecture": {"width": 1.0, "hidden": 512},
         "training": {"epochs": 30, "learning_rate": 1e-3},
     },
@@ -47,6 +50,19 @@ _BY_PRESET: dict[str, Table] = {
 
 _BY_BOTH: dict[tuple[str, str], Table] = {
     ("planesnet", "cpu"): {"training": {"epochs": 15, "batch_size": 128, "learning_rate": 3e-3}}
+}
+
+
+_AUDIT: dict[str, Table] = {
+    "quick": {
+        "epsilons": ["2/255", "8/255", "16/255", 0.1, 0.15],
+        "l2_epsilons": [0.5, 1.0, 2.0],
+        "steps": 20,
+        "queries": 100,
+        "fbnn_draws": 2,
+    },
+    "cpu": {"test_images": 250, "fbnn_draws": 2},
+    "full": {"test_images": 1000, "steps": 100, "queries": 5000, "gradient_draws": 20, "fbnn_draws": 20},
 }
 
 
@@ -62,3 +78,8 @@ def merge(*tables: Table) -> Table:
 
 def defaults(dataset: str, preset: str) -> Table:
     return merge(_BY_DATASET.get(dataset, _OTHER_DATA), _BY_PRESET.get(preset, {}), _BY_BOTH.get((dataset, preset), {}))
+
+
+def audit_defaults(dataset: str, preset: str, *, own_model: bool) -> Table:
+    """A user's own model is never given the short attacks of a trial run."""
+    return merge(defaults(dataset, preset), _AUDIT["cpu" if own_model and preset == "quick" else preset])

@@ -14,7 +14,7 @@ import tfp_robust
 from tfp_robust import catalog
 from tfp_robust.data import Dataset
 from tfp_robust.files import atomic, digest, write_json
-from tfp_robust.report.results import FORMAT
+from tfp_robust.report.stored import FORMAT
 from tfp_robust.study.jobs import RECIPES, Condition, Repeat
 from tfp_robust.study.settings import Settings
 
@@ -28,11 +28,11 @@ def record_name(settings: Settings, data: Dataset, repeat: int) -> str:
     return f"records/repeat-{repeat}-{digest(RECIPES, decisive, data.fingerprint)}.json"
 
 
-def manifest(settings: Settings, data: Dataset) -> dict[str, Any]:
+def manifest(pipeline: str, settings: Settings, data: Dataset, records: list[str]) -> dict[str, Any]:
     splits = {"train": data.train, "validation": data.validation, "test": data.test}
     return {
         "format": FORMAT,
-        "pipeline": "paper",
+        "pipeline": pipeline,
         "settings": settings.spelled_out(),
         "data": {
             "fingerprint": data.fingerprint,
@@ -40,7 +40,7 @@ def manifest(settings: Settings, data: Dataset) -> dict[str, Any]:
             "classes": data.classes,
             "test_images_by_class": np.bincount(data.test.labels, minlength=len(data.classes)).tolist(),
         },
-        "records": [record_name(settings, data, repeat) for repeat in range(settings.repeats)],
+        "records": records,
     }
 
 
@@ -78,7 +78,7 @@ class Record:
         record = {
             "format": FORMAT,
             "repeat": repeat.index,
-            "environment": _environment(),
+            "environment": environment(),
             "models": [_describe(repeat, kind) for kind in repeat.settings.models],
             "samples": self._samples,
             "rows": self._rows,
@@ -106,7 +106,7 @@ def _describe(repeat: Repeat, kind: str) -> dict[str, Any]:
     }
 
 
-def _environment() -> dict[str, Any]:
+def environment() -> dict[str, Any]:
     return {
         "versions": {"tfp-robust": tfp_robust.__version__, "python": platform.python_version()}
         | {library: version(library) for library in LIBRARIES},

@@ -2,52 +2,17 @@
 
 import re
 import tomllib
-from collections.abc import Iterable
 from dataclasses import asdict, field
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from tfp_robust import catalog
 from tfp_robust.errors import InputError, explained
-from tfp_robust.models.recipe import MAX_IMAGE_SIZE, Architecture, Training
-from tfp_robust.options import Count, options
+from tfp_robust.models.recipe import MAX_IMAGE_SIZE, MAX_MEMBERS, AdversarialTraining, Architecture, Training
+from tfp_robust.options import Count, Seed, budgets, names, options
 from tfp_robust.study.presets import Table, defaults, merge
-
-MAX_EPSILONS = 64
-
-
-def _items(value: object) -> list[str]:
-    """One value, a list, or either with commas in it."""
-    values = value if isinstance(value, list | tuple) else [value]
-    return [item for text in values for item in re.split(r"[,\s]+", str(text).lower()) if item]
-
-
-def _names(known: Iterable[str], *always: str) -> BeforeValidator:
-    def in_table_order(value: object) -> list[str]:
-        chosen = set(_items(value)) - {"none"}
-        if unknown := chosen - {*known, "all"}:
-            raise ValueError(f"{min(unknown)!r} is none of {', '.join(known)}")
-        return [name for name in known if name in chosen or name in always or "all" in chosen]
-
-    return BeforeValidator(in_table_order)
-
-
-def _budgets(value: object) -> list[float]:
-    budgets = set()
-    for text in _items(value):
-        numerator, slash, denominator = text.partition("/")
-        try:
-            budget = float(numerator) / (float(denominator) if slash else 1)
-        except (ValueError, ZeroDivisionError):
-            raise ValueError(f"{text!r} is neither a number like 0.03 nor a fraction like 8/255") from None
-        if not 0 <= budget < 1 or re.fullmatch(r"0\d+", text):
-            raise ValueError(f"pixels are in [0, 1], so write budgets below 1, like 0.03 or 8/255, not {text}")
-        budgets.add(abs(budget))
-    if not 1 <= len(budgets) <= MAX_EPSILONS:
-        raise ValueError(f"give 1 to {MAX_EPSILONS} budgets")
-    return sorted(budgets)
 
 
 def _dataset(name: str) -> str:
@@ -80,12 +45,14 @@ class Settings:
     out: UserPath = Path()
     name: Annotated[str, AfterValidator(_folder_name)] = ""
 
-    seed: Annotated[int, Field(strict=True, ge=0, lt=2**63)] = 0
+    seed: Seed = 0
     repeats: Annotated[Count, Field(le=100)] = 1
-    models: Annotated[tuple[str, ...], _names(catalog.MODELS, catalog.SOURCE, catalog.CONTROL)] = tuple(catalog.MODELS)
-    perturbations: Annotated[tuple[str, ...], _names(catalog.PERTURBATIONS)] = tuple(catalog.PERTURBATIONS)
-    attacks: Annotated[tuple[str, ...], _names(catalog.ATTACKS)] = tuple(catalog.ATTACKS)
-    epsilons: Annotated[tuple[float, ...], BeforeValidator(_budgets)] = (0.1, 0.15)
+    models: Annotated[
+        tuple[str, ...], names(catalog.MODELS, catalog.SOURCE, catalog.CONTROL, every=catalog.PAPER_MODELS)
+    ] = tuple(catalog.PAPER_MODELS)
+    perturbations: Annotated[tuple[str, ...], names(catalog.PERTURBATIONS)] = tuple(catalog.PERTURBATIONS)
+    attacks: Annotated[tuple[str, ...], names(catalog.ATTACKS)] = tuple(catalog.ATTACKS)
+    epsilons: Annotated[tuple[float, ...], budgets()] = (0.1, 0.15)
 
     image_size: Annotated[Count, Field(ge=4, le=MAX_IMAGE_SIZE)] = 32
     train_images: Cap = None
@@ -94,8 +61,14 @@ class Settings:
     draws: Annotated[Count, Field(le=1000)] = 30
     architecture: Architecture = Architecture()
     training: Training = Training()
+    adversarial: AdversarialTraining = AdversarialTraining()
+    members: Annotated[Count, Field(ge=2, le=MAX_MEMBERS)] = 3  # of an ensemble
     perturbation: dict[str, Table] = field(default_factory=dict)  # changes to each method's own settings
     attack: dict[str, Table] = field(default_factory=dict)
+
+    @classmethod
+    def defaults(cls, dataset: str, preset: str, given: Table) -> Table:
+        return defaults(dataset, preset)
 
     @property
     def study(self) -> str:
@@ -110,8 +83,10 @@ class Settings:
         return catalog.build(name, **(self.perturbation | self.attack).get(name, {}))
 
     def spelled_out(self) -> Table:
-        """The settings with every default filled in, and without the places of files."""
-        table = {key: value for key, value in asdict(self).items() if key not in ("data", "out", "name")}
+        """The settings with every default filled in, without the places of files and what no chosen model uses."""
+        chosen = [catalog.MODELS[kind] for kind in self.models]
+        used = {"adversarial": any(m.adversarial for m in chosen), "members": any(m.ensemble for m in chosen)}
+        table = {k: v for k, v in asdict(self).items() if k not in ("data", "out", "name") and used.get(k, True)}
         return table | {
             "perturbation": {name: asdict(self.method(name)) for name in self.perturbations},
             "attack": {name: asdict(self.method(name)) for name in self.attacks},
@@ -127,7 +102,10 @@ def _read_config(path: Path) -> Table:
         raise InputError(f"{path} is not valid TOML: {error}") from None
 
 
-def resolve(config: Path | str | None = None, **chosen: Any) -> Settings:
+S = TypeVar("S", bound=Settings)
+
+
+def resolve(config: Path | str | None = None, cls: type[S] = Settings, /, **chosen: Any) -> S:  # type: ignore[assignment]
     """The preset's settings, changed by the TOML file `config` and then by `chosen`. All of them are checked."""
     written = _read_config(Path(config)) if config else {}
     for key in ("dataset", "preset"):
@@ -137,7 +115,7 @@ def resolve(config: Path | str | None = None, **chosen: Any) -> Settings:
     table = merge(written, chosen)
     with explained():
         base = Settings(**{key: table[key] for key in ("dataset", "preset") if key in table})
-        settings = Settings(**merge(defaults(base.dataset, base.preset), table))
+        settings = cls(**merge(cls.defaults(base.dataset, base.preset, table), table))
     if (
         settings.dataset == "folder"
         and settings.data

@@ -1,6 +1,5 @@
 """A study's stored results: its manifest, and the record of each repeat that the manifest lists."""
 
-from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -9,10 +8,7 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
-from tfp_robust import catalog
-from tfp_robust.files import read_json
-
-FORMAT = 1
+from tfp_robust.report.stored import Stored
 
 COLUMNS = (
     *("dataset", "model", "repeat", "condition", "source", "epsilon", "n", "accuracy", "linf_max"),
@@ -23,26 +19,12 @@ UNEVEN = 1.5
 """Classes are uneven if the largest has this many times the test images of the smallest."""
 
 
-@dataclass(frozen=True)
-class Results:
-    folder: Path
-    manifest: dict[str, Any]
-
-    @classmethod
-    def read(cls, folder: Path | str) -> "Results":
-        return cls(Path(folder), read_json(Path(folder) / "manifest.json", version=FORMAT))
-
-    @cached_property
-    def records(self) -> list[dict[str, Any]]:
-        return [read_json(self.folder / name, version=FORMAT) for name in self.manifest["records"]]
-
-    @property
-    def settings(self) -> dict[str, Any]:
-        return self.manifest["settings"]
-
-    @property
-    def title(self) -> str:
-        return catalog.DATASETS.get(self.settings["dataset"], self.settings["dataset"])
+class Results(Stored):
+    def provenance(self) -> dict[str, Any]:
+        seeds = [{model["model"]: model["seed"] for model in record["models"]} for record in self.records]
+        return {
+            "repeats": [{"seeds": s, **record["environment"]} for s, record in zip(seeds, self.records, strict=True)]
+        }
 
     @property
     def uneven(self) -> bool:

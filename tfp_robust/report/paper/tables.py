@@ -1,23 +1,15 @@
-"""The report's tables."""
+"""The tables of the paper's study."""
 
 import pandas as pd
 
 from tfp_robust import catalog
-from tfp_robust.report.results import Results
+from tfp_robust.report.paper.results import Results
 from tfp_robust.report.table import Bold, Table
-from tfp_robust.report.text import NONE, at_budget, budget
+from tfp_robust.report.text import NONE, at_budget, budget, mean_and_spread, mean_of
 
 
 def _stub(kind: str) -> list[str]:
     return [catalog.MODELS[kind].group, catalog.MODELS[kind].label]
-
-
-def _mean(values: pd.Series, form: str) -> str:
-    return NONE if values.isna().all() else format(values.mean(), form)
-
-
-def _mean_and_spread(values: pd.Series, form: str = ".2f") -> str:
-    return _mean(values, form) + (f" ± {values.std():{form}}" if values.count() > 1 else "")
 
 
 def _header(conditions: list[str]) -> list[list[str]]:
@@ -53,9 +45,9 @@ def accuracy(results: Results, epsilon: float | None, *, balanced: bool = False)
     header, body = _header(list(by_condition)), [_stub(kind) for kind in kinds]
     for group in by_condition.values():
         values = [group[measure][group.model == kind] for kind in kinds]
-        means = [float(_mean(value, ".2f")) for value in values]
+        means = [float(mean_of(value, ".2f")) for value in values]
         for line, value, mean in zip(body, values, means, strict=True):
-            line.append((Bold if mean == max(means) else str)(_mean_and_spread(value)))
+            line.append((Bold if mean == max(means) else str)(mean_and_spread(value)))
     what = "Balanced accuracy (%, mean over the classes present)" if balanced else "Accuracy (%)"
     caption = f"{what} {_subject(results, epsilon)}. {_repeats(results)} The highest in each column is bold."
     if epsilon is not None:
@@ -97,7 +89,7 @@ def attacks(results: Results) -> Table:
         "minimal_linf": ".3f",
     }
     body = [
-        [catalog.ATTACKS[str(name)].label, *(_mean(group[column], form) for column, form in forms.items())]
+        [catalog.ATTACKS[str(name)].label, *(mean_of(group[column], form) for column, form in forms.items())]
         for name, group in rows.groupby("condition", sort=False)
     ]
     header = [
@@ -123,11 +115,11 @@ def training(results: Results) -> Table:
         body.append(
             [
                 *_stub(str(kind)),
-                _mean_and_spread(group.validation_accuracy),
-                _mean(epochs.nll.last(), ".4f"),
-                _mean(epochs.kl.last(), ",.0f") if bayesian else NONE,
-                *(_mean(scales[column], ".4f") for column in scales),
-                *(_mean_and_spread(epochs[clock].sum(), ",.0f") for clock in ("wall_seconds", "cpu_seconds")),
+                mean_and_spread(group.validation_accuracy),
+                mean_of(epochs.nll.last(), ".4f"),
+                mean_of(epochs.kl.last(), ",.0f") if bayesian else NONE,
+                *(mean_of(scales[column], ".4f") for column in scales),
+                *(mean_and_spread(epochs[clock].sum(), ",.0f") for clock in ("wall_seconds", "cpu_seconds")),
             ]
         )
     header = [

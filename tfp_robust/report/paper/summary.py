@@ -3,7 +3,7 @@
 from rich import box
 from rich.table import Table
 
-from tfp_robust.report.results import Results
+from tfp_robust.report.paper.results import Results
 from tfp_robust.report.text import budget
 
 

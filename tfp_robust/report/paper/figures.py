@@ -1,48 +1,17 @@
-"""The report's figures, each one column wide."""
+"""The figures of the paper's study, each one column wide."""
 
 import textwrap
-from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
 
 import numpy as np
 from matplotlib import font_manager, patheffects
 from matplotlib.figure import Figure
 
 from tfp_robust import catalog
-from tfp_robust.report.results import Results
-from tfp_robust.report.text import at_budget, budget, condition_label, model_label
+from tfp_robust.report.paper.results import Results
+from tfp_robust.report.plot import COLUMN_INCHES, Plot, marks
+from tfp_robust.report.text import at_budget, budget, condition_label
 
-COLUMN_INCHES = 3.3
-STYLE = {
-    "font.size": 7,
-    "axes.titlesize": 7,
-    "axes.linewidth": 0.5,
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "axes.axisbelow": True,
-    "grid.color": "0.88",
-    "grid.linewidth": 0.4,
-    "xtick.major.width": 0.5,
-    "ytick.major.width": 0.5,
-    "legend.frameon": False,
-    "pdf.fonttype": 42,  # TrueType: publishers refuse matplotlib's default, Type 3
-    "text.parse_math": False,  # a class may be called "$5"
-    "savefig.dpi": 300,
-}
-MARKERS = {"CNN": "s", "F-BNN": "D", "BNN": "o"}
 FEW_REPEATS = 3
-
-
-@dataclass(frozen=True)
-class Plot:
-    name: str
-    caption: str
-    figure: Figure
-
-    def save(self, folder: Path) -> None:
-        self.figure.savefig(folder / f"{self.name}.pdf", metadata={"CreationDate": None})
-        self.figure.savefig(folder / f"{self.name}.png")
 
 
 def accuracy(results: Results, epsilon: float | None) -> Plot:
@@ -54,13 +23,7 @@ def accuracy(results: Results, epsilon: float | None) -> Plot:
         model, values = catalog.MODELS[kind], rows[rows.model == kind].groupby("condition", sort=False).accuracy
         positions = np.arange(len(conditions)) + offset
         axes.hlines(positions, values.min(), values.max(), color=model.color, linewidth=0.8)
-        style: dict[str, Any] = {
-            "color": model.color,
-            "markersize": 3.4,
-            "markeredgecolor": "black",
-            "markeredgewidth": 0.3,
-        }
-        axes.plot(values.mean(), positions, MARKERS[model.group], label=model_label(kind), clip_on=False, **style)
+        axes.plot(values.mean(), positions, linestyle="", label=model.name, clip_on=False, **marks(model))
     for band in range(0, len(conditions), 2):
         axes.axhspan(band - 0.5, band + 0.5, color="0.95", linewidth=0, zorder=0)
     axes.set_yticks(range(len(conditions)), map(condition_label, conditions))
@@ -81,7 +44,7 @@ def training_time(results: Results) -> Plot:
     times = results.epochs if by_epoch else results.epochs.groupby(["model", "repeat"], as_index=False).sum()
     groups = {
         group: [k for k in results.settings["models"] if catalog.MODELS[k].group == group]
-        for group in ("CNN", "BNN", "F-BNN")
+        for group in ("CNN", "BNN", "F-BNN", "Other", "Adv. trained")
     }
     groups = {group: kinds for group, kinds in groups.items() if kinds}
     figure = Figure((COLUMN_INCHES, 3.4), layout="constrained")

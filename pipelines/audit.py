@@ -1,0 +1,63 @@
+"""Attack each model itself, check the attacks, and measure uncertainty as an alarm."""
+
+from __future__ import annotations
+
+import argparse
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from pipelines._command import Parser, import_tensorflow_quietly, one_line_errors
+
+if TYPE_CHECKING:
+    from tfp_robust.report import Audit
+
+
+def run(config: Path | str | None = None, **options: Any) -> Audit:
+    """Run the audit, or what is left of it. The options are those of the command line and the TOML file."""
+    from tfp_robust import report
+    from tfp_robust.files import write_json
+    from tfp_robust.study import audits, records
+    from tfp_robust.study.jobs import exclusive, load_data
+    from tfp_robust.study.progress import Progress
+    from tfp_robust.study.settings import resolve
+
+    settings = resolve(config, audits.AuditSettings, **options)
+    folder = settings.out / "reports" / settings.study / "audit"
+    with Progress() as progress:
+        dataset = load_data(settings, progress)
+        jobs = dict(audits.jobs(settings, dataset, progress))
+        manifest = records.manifest("audit", settings, dataset, list(jobs)) | {"held_out": True}
+        with exclusive(settings, progress):
+            folder.mkdir(parents=True, exist_ok=True)
+            missing = [name for name in jobs if not (folder / name).exists()]
+            for name in progress.each("Auditing", missing, _subject):
+                with progress.job(f"  {_subject(name)}") as update:
+                    write_json(folder / name, jobs.pop(name)(update))  # popped, so that its model can be freed
+            return report.publish(report.Audit.read(folder, manifest))
+
+
+def _subject(record: str) -> str:
+    return Path(record).name.rpartition("-")[0]
+
+
+def main(arguments: list[str] | None = None) -> None:
+    parser = Parser("audit", __doc__)
+    parser.add_study_options(epsilons="11 from 0.5/255 to 0.15", attacks="to transfer (default: pgd mim)")
+    parser.add_list("--l2-epsilons", "E", "budgets in L2, or none (default: 6 from 0.125 to 4)")
+    parser.add_argument("--steps", type=int, metavar="N", help="of each APGD run (default: 50)")
+    parser.add_argument("--draws", type=int, metavar="N", help="behind a random model's prediction (default: 10)")
+    own = parser.add_argument_group("your own model, instead of a study's")
+    own.add_argument("--model", type=Path, metavar="PATH", help="a Keras file, a SavedModel or one of our models")
+    own.add_argument("--input-range", metavar="LOW,HIGH", help="what it takes for black and white (default: 0,1)")
+    own.add_argument("--channels", metavar="ORDER", help="what it takes: rgb (default), bgr or grey")
+    own.add_argument("--surrogate", type=Path, metavar="PATH", help="another model, to transfer attacks from")
+    own.add_argument("--random", action=argparse.BooleanOptionalAction, help="whether it is meant to be random")
+    options = vars(parser.parse_args(arguments))
+    with one_line_errors():
+        import_tensorflow_quietly()
+        results = run(**options)
+        print(f"{results}\n\nReport: {results.folder / 'README.md'}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,126 @@
+"""Auto-PGD (Croce and Hein, 2020) on the posterior predictive, in L-infinity or L2."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import tensorflow as tf
+
+from tfp_robust.attacks.objectives import CrossEntropy, Objective, ascent
+from tfp_robust.attacks.threat import Attack, Threat, per_image
+from tfp_robust.options import Count, options
+from tfp_robust.predictive import Predictor
+
+CHECKPOINTS = (0.22, 0.41, 0.57, 0.70, 0.80, 0.87, 0.93, 0.99)
+"""Shares of the steps after which an image's step may be halved."""
+
+PATIENCE = 3
+"""Steps in a row on which a random model must be fooled before its image stops, so that luck does not stop it."""
+
+
+@dataclass
+class _Climb:
+    """The state of the images that are still under attack. Every field has one row for each."""
+
+    rows: np.ndarray
+    point: np.ndarray
+    previous: np.ndarray
+    gradient: np.ndarray
+    loss: np.ndarray
+    best: np.ndarray
+    best_gradient: np.ndarray
+    best_loss: np.ndarray
+    size: np.ndarray
+    rises: np.ndarray  # steps since the last checkpoint that raised the loss
+    stale: np.ndarray  # neither the size nor the best loss has changed since the last checkpoint
+    streak: np.ndarray
+
+    @classmethod
+    def start(cls, point: np.ndarray, size: float) -> "_Climb":
+        def each(value: float) -> np.ndarray:
+            return np.full(len(point), value)
+
+        flat, low = np.zeros_like(point), -np.inf
+        rows, best = np.arange(len(point)), point.copy()
+        return cls(
+            rows,
+            point,
+            point,
+            flat,
+            each(np.inf),
+            best,
+            flat.copy(),
+            each(low),
+            each(size),
+            each(0),
+            each(False),
+            each(0),
+        )
+
+    def observe(self, loss: np.ndarray, gradient: np.ndarray, *, trust: np.ndarray | bool) -> None:
+        """Take in the current point's loss. Where `trust` holds, it becomes the best point whatever that loss is."""
+        self.rises += loss > self.loss
+        self.loss, self.gradient = loss, gradient
+        better = (loss > self.best_loss) | trust
+        self.best[better], self.best_gradient[better] = self.point[better], gradient[better]
+        self.best_loss[better] = loss[better]
+        self.stale &= ~better
+
+    def review(self, window: int) -> None:
+        """Where the last `window` steps did not get on, halve the step and go back to the best point."""
+        halve = (self.rises <= 0.75 * window) | self.stale
+        self.size[halve] /= 2
+        self.point[halve], self.gradient[halve] = self.best[halve], self.best_gradient[halve]
+        self.rises[:], self.stale = 0, ~halve
+
+    def take(self, keep: np.ndarray) -> "_Climb":
+        return self if keep.all() else _Climb(*(field[keep] for field in vars(self).values()))
+
+
+@options
+class APGD(Attack):
+    """PGD with momentum and a step that each image halves for itself. Every gradient is over fresh draws.
+
+    On a random model the highest loss seen is mostly the luckiest, so there the latest point counts as the best.
+    """
+
+    steps: Count = 50
+    objective: Objective = CrossEntropy()
+    rival: Count | None = None  # aim at the class of this rank among the clean image's wrong ones
+    stop: bool = True  # leave an image once the objective is reached: enough for a verdict, too weak for transfer
+
+    def __call__(
+        self, predictor: Predictor, images: np.ndarray, labels: np.ndarray, threat: Threat, *, seed: int = 0
+    ) -> np.ndarray:
+        noisy, targets, result = predictor.varies(images), self._targets(predictor, images, labels), images.copy()
+        noise = np.random.default_rng(seed).random(images.shape, np.float32) * 2 - 1
+        start = images + threat.epsilon * (noise if threat.norm == "linf" else threat.unit(noise))
+        climb = _Climb.start(threat.project(start, images), 2 * threat.epsilon)
+        checkpoints, reviewed = {math.ceil(share * self.steps) for share in CHECKPOINTS}, 0
+        for step in range(self.steps + 1):
+            rows = climb.rows
+            loss, gradient, reached = ascent(predictor, self.objective, climb.point, labels[rows], targets[rows])
+            reached &= self.stop
+            climb.observe(loss, gradient, trust=reached | noisy)
+            climb.streak = (climb.streak + 1) * reached
+            done = (climb.streak >= (PATIENCE if noisy else 1)) | (step == self.steps)
+            result[rows[done]] = climb.best[done]
+            if done.all():
+                break
+            climb = climb.take(~done)
+            if step in checkpoints:
+                climb.review(step - reviewed)
+                reviewed = step
+            clean, point = images[climb.rows], climb.point
+            ahead = threat.project(point + per_image(climb.size) * threat.unit(climb.gradient), clean)
+            if step:
+                ahead = threat.project(point + 0.75 * (ahead - point) + 0.25 * (point - climb.previous), clean)
+            climb.previous, climb.point = point, ahead
+        return result
+
+    def _targets(self, predictor: Predictor, images: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        if self.rival is None:
+            return np.full_like(labels, -1)
+        scores = predictor.scores(tf.constant(images)).numpy()
+        scores[np.arange(len(labels)), labels] = np.inf
+        return np.argsort(-scores, axis=1)[:, min(self.rival, scores.shape[1] - 1)]

@@ -1,0 +1,110 @@
+"""The Square Attack for a model that is attacked itself: it copes with noisy scores, and works in L2 too."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import tensorflow as tf
+
+from tfp_robust.attacks.objectives import fooled, margin
+from tfp_robust.attacks.square import Square
+from tfp_robust.attacks.threat import Submit, Threat, per_image
+from tfp_robust.options import Count, options
+from tfp_robust.predictive import Predictor, log_mean_probability
+
+ROUND = 10
+"""Queries between two fresh looks at the best image."""
+
+L2_STEP = 0.25
+"""The length of a square in L2, as a share of the budget."""
+
+
+@tf.function(reduce_retracing=True)
+def _look(predictor: Predictor, noisy: bool, images: tf.Tensor, labels: tf.Tensor) -> list[tf.Tensor]:
+    logits = predictor(images)
+    return [margin(log_mean_probability(logits), labels), fooled(logits, labels, noisy=noisy)]
+
+
+@options
+class DirectSquare(Square):
+    """Plain random search sticks on a noisy model, as soon as one lucky score cannot be beaten.
+
+    Here each round scores the best image anew, and all queries of a round see the same draws where the predictor's
+    noise follows its seed. The search is over a direction of length one, so it can go on under a smaller budget.
+    """
+
+    queries: Count = 500
+
+    def __call__(
+        self, predictor: Predictor, images: np.ndarray, labels: np.ndarray, threat: Threat, *, seed: int = 0
+    ) -> np.ndarray:
+        result = images.copy()
+
+        def keep(rows: np.ndarray, candidates: np.ndarray, threat: Threat) -> np.ndarray:
+            result[rows] = candidates
+            return np.ones(len(rows), bool)
+
+        self.descend(predictor, images, labels, [threat], np.zeros(len(images), int), keep, seed=seed)
+        return result
+
+    def descend(
+        self,
+        predictor: Predictor,
+        images: np.ndarray,
+        labels: np.ndarray,
+        ladder: Sequence[Threat],
+        rungs: np.ndarray,
+        submit: Submit,
+        *,
+        seed: int = 0,
+    ) -> None:
+        """One search for the whole ladder: an image that is fooled keeps its pattern and steps down."""
+        rng, rungs, noisy = np.random.default_rng(seed), rungs.copy(), predictor.varies(images)
+        threat, budgets = ladder[0], np.array([threat.epsilon for threat in ladder])
+        patterns = threat.unit(np.where(self._stripes(rng, images.shape), np.float32(1), np.float32(-1)))
+
+        def place(rows: np.ndarray, pattern: np.ndarray) -> np.ndarray:
+            return np.clip(images[rows] + per_image(budgets[rungs[rows]]) * pattern, 0, 1)
+
+        def look(rows: np.ndarray, pattern: np.ndarray, draws: int) -> list[np.ndarray]:
+            predictor.reseed(draws)
+            outputs = _look(predictor, noisy, tf.constant(place(rows, pattern)), tf.constant(labels[rows]))
+            return [output.numpy() for output in outputs]
+
+        def hand_in(rows: np.ndarray) -> np.ndarray:
+            """Returns the rows that stepped down."""
+            before = rungs.copy()
+            for rung in np.unique(before[rows]):
+                group = rows[before[rows] == rung]
+                rungs[group] -= submit(group, place(group, patterns[group]), ladder[rung])
+            return np.flatnonzero(rungs < before)
+
+        for first in range(0, self.queries, ROUND):
+            if not len(rows := np.flatnonzero(rungs >= 0)):
+                return
+            draws, pattern = int(rng.integers(2**31)), patterns[rows]
+            best, reached = look(rows, pattern, draws)
+            if len(hand_in(rows[reached])):
+                if not len(rows := np.flatnonzero(rungs >= 0)):
+                    return
+                pattern = patterns[rows]
+                best, _ = look(rows, pattern, draws)
+            for spent in range(first + 1, min(first + ROUND, self.queries)):
+                candidate = self._propose(pattern, threat, rng, spent)
+                margins, _ = look(rows, candidate, draws)
+                better = margins < best
+                pattern[better], best[better] = candidate[better], margins[better]
+            patterns[rows] = pattern
+        rows = np.flatnonzero(rungs >= 0)
+        while len(rows):
+            rows = hand_in(rows)
+            rows = rows[rungs[rows] >= 0]
+
+    def _propose(self, pattern: np.ndarray, threat: Threat, rng: np.random.Generator, spent: int) -> np.ndarray:
+        square, up = self._squares(rng, pattern.shape, spent)
+        candidate = pattern.copy()
+        if threat.norm == "linf":
+            up ^= (up == (pattern[square] > 0)).all(axis=(1, 2, 3), keepdims=True)  # or the query would be wasted
+            candidate[square] = np.where(up, 1, -1)
+            return candidate
+        candidate[square] += np.where(up, L2_STEP, -L2_STEP) / pattern[square][0].size ** 0.5
+        return threat.unit(candidate)

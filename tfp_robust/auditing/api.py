@@ -1,0 +1,146 @@
+"""`tfp_robust.audit`: one model, some images, one call."""
+
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import asdict
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from tfp_robust import catalog
+from tfp_robust.attacks import Threat
+from tfp_robust.auditing import feeding
+from tfp_robust.auditing.examination import Evidence, examine
+from tfp_robust.auditing.plan import MAX_IMAGES, Feed, Plan
+from tfp_robust.auditing.target import Model, Target, input_shape, is_ours, open_model, target
+from tfp_robust.data import to_unit
+from tfp_robust.errors import InputError, explained
+from tfp_robust.evaluation import craft
+from tfp_robust.files import derive_seed, digest
+from tfp_robust.models.foreign import Foreign
+from tfp_robust.report.audit.results import Audit
+from tfp_robust.report.stored import FORMAT
+from tfp_robust.study.progress import Progress
+from tfp_robust.study.records import environment
+
+
+def audit(
+    model: Any,
+    images: ArrayLike,
+    labels: ArrayLike,
+    *,
+    input_range: tuple[float, float] | str = (0.0, 1.0),
+    channels: str = "rgb",
+    random: bool | None = None,
+    surrogate: Any = None,
+    validation: ArrayLike | None = None,
+    name: str | None = None,
+    **plan: Any,
+) -> Audit:
+    """Attack `model` on `images`, check the attacks, and measure its uncertainty as an alarm.
+
+    Args:
+        model: a path, a Keras model, one of ours, or any callable from a batch of images to logits, to
+            probabilities or to one sigmoid output.
+        images: `[n, height, width, channels]`, RGB or grey, as uint8 or as floats in [0, 1].
+        labels: the true classes, as integers or one-hot.
+        input_range: what the model takes for black and for white. Budgets stay in [0, 1] units.
+        channels: what the model takes: `rgb`, `bgr` or `grey`.
+        random: whether the model is meant to be random. If it is and its noise is frozen, a check fails.
+        surrogate: another model that is fed the same way. Attacks made on it are transferred.
+        validation: other clean images, to set the alarm's thresholds. By default `images` set them.
+        name: the model's name in tables and figures.
+        **plan: fields of `Plan`, such as `epsilons`, `l2_epsilons`, `steps` and `draws`.
+    """
+    with explained():
+        chosen, feed = Plan(**plan), Feed(input_range=input_range, channels=channels)  # type: ignore[arg-type]
+    pictures, truth = _images(images), _labels(labels)
+    if len(pictures) != len(truth):
+        raise InputError(f"there are {len(pictures)} images and {len(truth)} labels")
+    name, opened = plain_name(name or model), open_model(model)
+    if np.ndim(images) == 3 and isinstance(opened, Foreign) and opened.shape is None:
+        opened = Foreign(opened.call, (None, None))  # a callable gets its images without a channel axis too
+    held_out = pictures if validation is None else _images(validation)
+    evidence = Evidence(
+        pictures,
+        truth,
+        (pictures, truth),
+        held_out,
+        perturbations={kind: catalog.build(kind) for kind in chosen.perturbations},
+    )
+    transfers = {attack: catalog.build(attack) for attack in catalog.TRANSFERRED}
+    subject, evidence = prepare(opened, evidence, chosen, feed, random, surrogate, transfers)
+    with Progress() as progress, progress.job(f"Auditing {name}") as update:
+        record = own_record(examine(name, subject, evidence, chosen, update))
+    settings = {"dataset": "images", **asdict(chosen), **asdict(feed)}
+    manifest = {"format": FORMAT, "pipeline": "audit", "settings": settings, "held_out": validation is not None}
+    return Audit(Path(), manifest | {"records": [f"records/{name}-{digest(record)}.json"]}, [record])
+
+
+def prepare(
+    model: Model,
+    evidence: Evidence,
+    plan: Plan,
+    feed: Feed,
+    random: bool | None,
+    surrogate: Any,
+    transfers: Mapping[str, Any],
+    classes: tuple[str, ...] | None = None,
+) -> tuple[Target, Evidence]:
+    """Fit the images to a user's model, and see that it and the surrogate are fed rightly."""
+    fit = partial(feeding.fit, shape=input_shape(model, feed))
+    images, labels = fit(evidence.images), evidence.labels
+    subject = target(model, images, labels, plan, feed, random)
+    if classes and (found := subject.deployed(images[:1]).shape[2]) != len(classes):
+        raise InputError(f"the model has {found} classes and the data has {len(classes)}")
+    scored, validation = (fit(evidence.scored[0]), evidence.scored[1]), fit(evidence.validation)
+    makers: dict[str, Callable[[float], np.ndarray]] = {}
+    if surrogate is not None:
+        other = open_model(surrogate)
+        if feeding.fit(images[:1], input_shape(other, feed)).shape != images[:1].shape:
+            raise InputError(f"the surrogate does not take the model's images, of shape {images.shape[1:]}")
+        source = target(other, images, labels, plan, Feed() if is_ours(other) else feed).attacked
+
+        def make(attack: str, epsilon: float) -> np.ndarray:
+            seed = derive_seed(plan.seed, attack)
+            return craft(transfers[attack], source, images, labels, Threat(epsilon=epsilon), seed=seed).images
+
+        makers = {attack: partial(make, attack) for attack in transfers}
+    return subject, Evidence(images, labels, scored, validation, "surrogate", makers, evidence.perturbations)
+
+
+def own_record(tables: dict[str, Any]) -> dict[str, Any]:
+    return {"format": FORMAT, "repeat": 0, "catalogued": False, "environment": environment(), **tables}
+
+
+def plain_name(model: Any) -> str:
+    """A name that is safe as a file's, and as text in a CSV file, in LaTeX and in a legend."""
+    text = model if isinstance(model, str) else model.name if isinstance(model, Path) else ""
+    text = re.sub(r"(?i)\.(h5|hdf5|keras)$", "", text.rstrip("/").rpartition("/")[2])
+    return re.sub(r"[^A-Za-z0-9_.-]+", "-", text)[:32].strip("-_.") or "model"
+
+
+def _images(given: ArrayLike) -> np.ndarray:
+    images = np.asarray(given)
+    if images.ndim not in (3, 4) or not images.size or images.dtype.kind not in "uif":
+        raise InputError(f"images must be numbers of shape [n, height, width, channels], not {images.shape}")
+    if len(images) > MAX_IMAGES:
+        raise InputError(f"there are {len(images):,} images, past the limit of {MAX_IMAGES:,}")
+    if images.ndim == 4 and images.shape[3] > 4 >= images.shape[1]:
+        raise InputError(f"images of shape {images.shape} have their channels first: move them last")
+    images = to_unit(images) if images.dtype == np.uint8 else images.astype(np.float32)
+    if not 0 <= images.min() <= images.max() <= 1:
+        raise InputError("images must be uint8, or floats in [0, 1]; say what the model takes with input_range")
+    return images if images.ndim == 4 else images[..., None]
+
+
+def _labels(given: ArrayLike) -> np.ndarray:
+    labels = np.asarray(given)
+    if labels.ndim == 2:
+        labels = labels.argmax(axis=1) if labels.shape[1] > 1 else labels[:, 0]
+    if labels.ndim != 1 or labels.dtype.kind not in "buif" or np.any(labels % 1 != 0) or np.any(labels < 0):
+        raise InputError("labels must be class numbers from 0, or one-hot rows")
+    return labels.astype(np.int64)

@@ -1,0 +1,123 @@
+"""From images in [0, 1] to what a user's model expects, and from its outputs to logits."""
+
+from collections.abc import Callable, Mapping
+from itertools import product
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from scipy.stats import binomtest
+
+from tfp_robust.auditing.plan import Feed
+from tfp_robust.errors import InputError, blamed_on
+from tfp_robust.models.foreign import Foreign
+from tfp_robust.predictive import batches, log_mean_probability
+
+RANGES = ((0.0, 1.0), (0.0, 255.0), (-1.0, 1.0), (-0.5, 0.5), (-128.0, 127.0))
+PROBE_IMAGES = 256
+FAR_BETTER = 0.05
+"""Another feed is far better if it gets this share more of the images right, and a sign test puts that below 1 %."""
+
+Shape = tuple[int | None, ...]
+
+
+def image_shape(declared: Shape | None) -> Shape:
+    """Height, width and channels from the shape of one input. None stands for any."""
+    if declared is None:
+        return None, None, None
+    if len(declared) == 2:
+        return *declared, 1
+    if len(declared) != 3:
+        raise InputError(f"the model takes inputs of shape {declared}, not images: pass a callable that reshapes them")
+    return (*declared[1:], declared[0]) if _channels_first(declared) else declared
+
+
+def _channels_first(declared: Shape | None) -> bool:
+    return declared is not None and len(declared) == 3 and declared[0] in (1, 3) and declared[2] not in (1, 3, None)
+
+
+def fit(images: np.ndarray, shape: Shape) -> np.ndarray:
+    """The images at the model's size and in its colours. This comes before any attack, so ε is in its own pixels."""
+    height, width, channels = (wanted or found for wanted, found in zip(shape, images.shape[1:], strict=True))
+    if (height, width) != images.shape[1:3]:
+        images = tf.image.resize(images, [height, width], antialias=True).numpy()
+    if (images.shape[3], channels) == (3, 1):
+        images = images @ np.array([[0.299], [0.587], [0.114]], np.float32)
+    elif (images.shape[3], channels) == (1, 3):
+        images = images.repeat(3, axis=3)
+    elif images.shape[3] != channels:
+        raise InputError(f"the model takes {channels} channels and the images have {images.shape[3]}")
+    return images.clip(0, 1)
+
+
+class Fed:
+    """A foreign model as a function from images in [0, 1] to logits `[draws, batch, classes]`, to be run eagerly.
+
+    One call on `images` shows whether it takes tensors or only arrays, and what kind of numbers it gives.
+    """
+
+    def __init__(self, model: Foreign, feed: Feed, images: np.ndarray) -> None:
+        self._model, self._feed = model, feed
+        self._convert: Callable[[tf.Tensor], Any] = tf.identity
+        with blamed_on(f"the model fails on a batch of shape {images[batches(images)[0]].shape}"):
+            try:
+                outputs = self._outputs(tf.constant(images[batches(images)[0]])).numpy()
+            except (AttributeError, TypeError, ValueError):
+                self._convert = np.array
+                outputs = self._outputs(tf.constant(images[batches(images)[0]])).numpy()
+        if not np.isfinite(outputs).all():
+            raise InputError("the model's outputs are not finite on clean images")
+        sums_to_one = outputs.shape[2] == 1 or np.allclose(outputs.sum(axis=2), 1, atol=0.02)
+        self._probabilities = sums_to_one and 0 <= outputs.min() <= outputs.max() <= 1 + 1e-5
+        self.draws, self.classes = len(outputs), max(outputs.shape[2], 2)
+
+    def _outputs(self, images: tf.Tensor) -> tf.Tensor:
+        (low, high), declared = self._feed.input_range, self._model.shape
+        inputs = low + (high - low) * (images[..., ::-1] if self._feed.channels == "bgr" else images)
+        if _channels_first(declared):
+            inputs = tf.transpose(inputs, [0, 3, 1, 2])
+        outputs = self._model.call(self._convert(inputs[..., 0] if len(declared or ()) == 2 else inputs))
+        if isinstance(outputs, Mapping):
+            named = [outputs[name] for name in ("logits", "probabilities") if name in outputs]
+            outputs = named[:1] or list(outputs.values())
+        if isinstance(outputs, list | tuple) and hasattr(outputs[0], "shape"):
+            if len(outputs) > 1:
+                raise InputError(f"the model has {len(outputs)} outputs: pass a callable that gives only the scores")
+            outputs = outputs[0]
+        outputs = tf.convert_to_tensor(outputs)
+        shape, count = tuple(outputs.shape), len(images)
+        if not outputs.dtype.is_floating or not 1 <= len(shape) <= 3 or shape[len(shape) == 3] != count:
+            raise InputError(f"the model gives {outputs.dtype.name} {shape} for {count} images, not a score per class")
+        return tf.reshape(tf.cast(outputs, tf.float32), [-1, count, shape[-1] if len(shape) > 1 else 1])
+
+    def __call__(self, images: tf.Tensor) -> tf.Tensor:
+        outputs = self._outputs(images)
+        if outputs.shape[2] == 1:
+            outputs = tf.concat([1 - outputs if self._probabilities else tf.zeros_like(outputs), outputs], axis=2)
+        return tf.math.log(tf.nn.relu(outputs) + 1e-30) if self._probabilities else outputs
+
+    def labels(self, images: np.ndarray) -> np.ndarray:
+        parts = [log_mean_probability(self(tf.constant(images[rows]))) for rows in batches(images)]
+        return np.concatenate(parts).argmax(axis=1)
+
+
+def refuse_misfeeding(model: Foreign, feed: Feed, images: np.ndarray, labels: np.ndarray) -> None:
+    """Stop if another usual input range or channel order suits the model far better than `feed`."""
+    images, labels = images[:PROBE_IMAGES], labels[:PROBE_IMAGES]
+    given = Fed(model, feed, images).labels(images) == labels
+    orders = dict.fromkeys([feed.channels, "rgb", "bgr"] if images.shape[3] == 3 else [feed.channels])
+    best, right = feed, given
+    for channels, input_range in product(orders, dict.fromkeys([feed.input_range, *RANGES])):
+        other = Feed(input_range=input_range, channels=channels)
+        try:
+            found = Fed(model, other, images).labels(images) == labels
+        except InputError:  # the model itself refuses this range
+            continue
+        if found.sum() > right.sum():
+            best, right = other, found
+    won, lost = int((right & ~given).sum()), int((given & ~right).sum())
+    if won - lost >= FAR_BETTER * len(labels) and binomtest(won, won + lost, alternative="greater").pvalue < 0.01:
+        raise InputError(
+            f"the model gets {given.mean():.0%} of the images right as it is fed, and {right.mean():.0%} with "
+            f"{best.options_against(feed)}: a model that is fed wrongly cannot be audited"
+        )

@@ -1,0 +1,22 @@
+"""A deep ensemble (Lakshminarayanan et al., 2017): CNNs from different seeds, each of which is one draw."""
+
+import tensorflow as tf
+
+from tfp_robust.models.vgg import Network
+
+
+class Ensemble(Network):
+    def __init__(self, kind: str, members: list[Network]) -> None:
+        super().__init__(kind, members[0].size, members[0].architecture)
+        self.members = members
+        self.built = True
+
+    def sample(self, images: tf.Tensor, seed: tf.Tensor, *, draws: int) -> tf.Tensor:
+        return tf.concat([member.sample(images, seed, draws=1) for member in self.members], axis=0)
+
+    def named_weights(self) -> dict[str, tf.Variable]:
+        return {
+            f"member{index}/{name}": variable
+            for index, member in enumerate(self.members)
+            for name, variable in member.named_weights().items()
+        }

@@ -1,0 +1,74 @@
+"""The outline of an audit's report."""
+
+from collections.abc import Iterator
+
+from tfp_robust import catalog
+from tfp_robust.report.audit import figures, tables
+from tfp_robust.report.audit.findings import findings
+from tfp_robust.report.audit.results import Audit
+from tfp_robust.report.document import Document, Outline, rerun
+from tfp_robust.report.text import budget, condition_label, listed
+
+
+def document(audit: Audit) -> Document:
+    norms = ["linf"] + ["l2"] * bool(audit.settings["l2_epsilons"])
+    failures = [
+        f"{audit.models[str(row.model)].name}{f', repeat {row.repeat},' * (audit.repeats > 1)} fails "
+        f'"{catalog.CHECKS[str(row.check)]}": {row.evidence}.'
+        for row in audit.failures.itertuples()
+    ]
+    sections: Outline = {
+        "Findings": [*findings(audit), tables.headline(audit), *(figures.accuracy(audit, norm) for norm in norms)],
+        "Attacks": [*(tables.worst_case(audit, norm) for norm in norms), tables.attacks(audit)],
+        "Checks": [tables.checks(audit), *failures],
+        "Uncertainty as an alarm": [
+            *(tables.alarm(audit, score) for score in audit.alarm.score.unique()),
+            figures.alarm(audit),
+            *([figures.strengths(audit)] if audit.settings["perturbations"] else []),
+        ],
+        "Calibration": [tables.calibration(audit), figures.reliability(audit), figures.risk_coverage(audit)],
+        "Set-up": [*_set_up(audit)],
+    }
+    frames = {name: getattr(audit, name) for name in ("checks", "alarm", "calibration", "reliability", "risk_coverage")}
+    frames = {"results": audit.rows} | frames
+    files = listed([f"[{name}.csv]({name}.csv)" for name in frames])
+    footer = [f"The measurements are in {files}. `pdflatex report.tex` makes a PDF of this page."]
+    from_study = "data" in audit.manifest
+    if from_study:
+        footer += rerun("audit", audit.settings, "" if audit.has_control else " --model FILE")
+    what = listed([model.name for model in audit.models.values()]) if not audit.has_control else ""
+    title = "Robustness audit: " + ", ".join(filter(None, [what, audit.title * from_study]))
+    return Document(title, sections, frames, footer, audit.settings if from_study else None)
+
+
+def _set_up(audit: Audit) -> Iterator[str]:
+    settings = audit.settings
+    if audit.has_control and settings["preset"] == "quick":
+        yield "The quick preset gives small models short attacks, as a trial run. Do not cite its figures."
+    transferred = [name for name in catalog.ATTACKS if name in set(audit.rows.condition)]
+    yield (
+        f"Each model meets APGD with two losses ({settings['steps']} steps), the Square Attack "
+        f"({settings['queries']:,} queries) and random noise. An image is attacked at the largest budget first, and "
+        "then at each smaller one until the attack fails. Budgets are in [0, 1] pixel units. "
+        + (
+            f"The transferred attacks are {listed(list(map(condition_label, transferred)))}."
+            if transferred
+            else "No attack was transferred from another model."
+        )
+        + " An attack can only overstate robustness: a stronger one may find more."
+    )
+    by_draws: dict[tuple[int, int], dict[str, None]] = {}
+    for record in (record for record in audit.records if record["draws"] > 1):
+        by_draws.setdefault((record["draws"], record["gradient_draws"]), {})[audit.models[record["model"]].name] = None
+    if by_draws:
+        draws = "; ".join(f"{a} and {b} for {listed(list(names))}" for (a, b), names in by_draws.items())
+        yield f"Draws behind a prediction, and behind a gradient or query: {draws}."
+    if attack := settings.get("adversarial"):
+        yield f"Adversarial training is on {attack['steps']} steps of PGD at ε = {budget(attack['epsilon'])}."
+    yield (
+        f"Intervals are Student's over {audit.repeats} repeats, so they cover training as well as the choice of images."
+        if audit.repeats > 1
+        else "Intervals cover the choice of images alone. Two trainings of one model differ by more than they show."
+    )
+    if credit := catalog.CREDITS.get(settings["dataset"]):
+        yield f"Data: {credit}."

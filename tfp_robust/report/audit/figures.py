@@ -1,0 +1,152 @@
+"""An audit's figures, each one column wide."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from tfp_robust import catalog
+from tfp_robust.report.audit.results import Audit
+from tfp_robust.report.audit.tables import ALARM_CASES, subject
+from tfp_robust.report.plot import COLUMN_INCHES, Plot, marks
+from tfp_robust.report.text import NORMS, budget, condition_label
+
+FEW = 10
+"""A bin of the reliability diagram with fewer images is left out."""
+
+
+def _figure(audit: Audit, height: float) -> Figure:
+    return Figure((COLUMN_INCHES, height + 0.15 * -(-len(audit.models) // 3)), layout="constrained")
+
+
+def _style(audit: Audit, kind: str, **changes: Any) -> dict[str, Any]:
+    model, dagger = audit.models[kind], "†" * (kind in set(audit.failures.model))
+    line = {"linewidth": 0.8, "linestyle": "--" if model.adversarial else "-", "markersize": 2.6}
+    return marks(model) | line | {"label": model.name + dagger, "clip_on": False} | changes
+
+
+def _plot(audit: Audit, name: str, caption: str, figure: Figure) -> Plot:
+    """Adds the legend of the first panel."""
+    spacing: dict[str, Any] = {
+        "handletextpad": 0.3,
+        "columnspacing": 0.7,
+        "handlelength": 1.6,
+        "labelspacing": 0.3,
+        "borderpad": 0,
+    }
+    figure.legend(
+        *figure.axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=3, fontsize=6.5, **spacing
+    )
+    for axes in figure.axes:
+        axes.grid()
+    caption += f" Means of {audit.repeats} repeats." * (audit.repeats > 1)
+    return Plot(name, caption + " † A check failed." * (not audit.trusted), figure)
+
+
+def _curves(audit: Audit, axes: Axes, condition: str, norm: str) -> None:
+    epsilons = audit.settings["epsilons" if norm == "linf" else "l2_epsilons"]
+    for kind in audit.models:
+        points = [audit.accuracy(kind, "clean"), *(audit.accuracy(kind, condition, e) for e in epsilons)]
+        (values, low, high), style, places = np.transpose(points), _style(audit, kind), np.sqrt([0, *epsilons])
+        axes.fill_between(places, low, high, color=style["color"], alpha=0.25 / len(audit.models) ** 0.5, linewidth=0)
+        axes.plot(places, values, **style)
+    ticks: list[float] = []
+    for epsilon in reversed([0.0, *epsilons]):  # as many labels as have room
+        if not ticks or ticks[-1] ** 0.5 - epsilon**0.5 > 0.125 * epsilons[-1] ** 0.5:
+            ticks.append(epsilon)
+    axes.set_xticks(np.sqrt(ticks), [budget(epsilon, norm) if epsilon else "0" for epsilon in ticks])
+    axes.set(xlim=(0, epsilons[-1] ** 0.5), ylim=(0, 100), ylabel="Accuracy (%)")
+
+
+def accuracy(audit: Audit, norm: str) -> Plot:
+    panels = {"transfer": "Attacks made on another model"} if audit.has_transfer and norm == "linf" else {}
+    if panels and audit.has_control:
+        panels["transfer"] = "Attacks made on the baseline CNN"
+    panels[catalog.in_norm("worst-case", norm)] = "Each model attacked itself (worst case)"
+    figure = _figure(audit, 0.4 + 1.6 * len(panels))
+    grid = figure.subplots(len(panels), sharex=True, squeeze=False)[:, 0]
+    for axes, (condition, title) in zip(grid, panels.items(), strict=True):
+        _curves(audit, axes, condition, norm)
+        axes.set_title(title)
+    grid[-1].set_xlabel(f"{NORMS[norm]} budget ε, on a square-root scale")
+    caption = f"Accuracy on {subject(audit)} against the {NORMS[norm]} budget. Bands are 95 % intervals."
+    return _plot(audit, f"accuracy-{norm}", caption, figure)
+
+
+def alarm(audit: Audit) -> Plot:
+    (epsilon,) = audit.budgets(catalog.HEADLINE)
+    rows = audit.alarm[(audit.alarm.score == "entropy") & (audit.alarm.epsilon.fillna(epsilon) == epsilon)]
+    cases = [case for case in ALARM_CASES if case in set(rows.condition)]
+    figure = _figure(audit, 0.5 + 0.42 * len(cases))
+    axes, offsets = figure.subplots(), np.linspace(-0.4, 0.4, len(audit.models) + 2)[1:-1]
+    for kind, offset in zip(audit.models, offsets, strict=True):
+        values = rows[rows.model == kind].groupby("condition").auroc.mean()[cases]
+        axes.plot(values, np.arange(len(cases)) + offset, **_style(audit, kind, linestyle="", markersize=3.4))
+    for band in range(0, len(cases), 2):
+        axes.axhspan(band - 0.5, band + 0.5, color="0.95", linewidth=0, zorder=0)
+    axes.axvline(0.5, color="0.4", linewidth=0.6)
+    axes.set_yticks(range(len(cases)), [ALARM_CASES[case] for case in cases])
+    axes.set(xlim=(-0.02, 1.02), ylim=(len(cases) - 0.5, -0.5), xlabel="AUROC of entropy")
+    caption = (
+        f"How well entropy tells errors from clean images, on {subject(audit)} at L∞ ε = {budget(epsilon)}. "
+        "Left of 0.5, the errors look more certain than clean images do."
+    )
+    plot = _plot(audit, "alarm", caption, figure)
+    axes.grid(False, axis="y")
+    return plot
+
+
+def strengths(audit: Audit) -> Plot:
+    rows = audit.rows.dropna(subset="strength")
+    kinds, levels = rows.condition.unique(), rows.strength.unique()
+    across = min(len(kinds), 3)
+    down = -(-len(kinds) // across)
+    figure = _figure(audit, 0.5 + 1.15 * down)
+    for index, name in enumerate(kinds):
+        axes = figure.add_subplot(down, across, index + 1, title=condition_label(name), ylim=(0, 100))
+        for kind in audit.models:
+            values = rows[(rows.model == kind) & (rows.condition == name)].groupby("strength").accuracy.mean()
+            axes.plot(range(len(levels)), values, **_style(audit, kind, markersize=2))
+        axes.set_xticks(range(len(levels)), [f"{level:g}".removeprefix("0") for level in levels])
+        axes.tick_params(labelleft=index % across == 0)
+    figure.supxlabel("Strength, as a multiple of the default", fontsize=7)
+    figure.supylabel("Accuracy (%)", fontsize=7)
+    caption = (
+        f"Accuracy on {subject(audit)} against the strength of each perturbation: the noise's standard deviation, "
+        "or the share of the image that is hit."
+    )
+    return _plot(audit, "perturbations", caption, figure)
+
+
+def reliability(audit: Audit) -> Plot:
+    figure = _figure(audit, 2.4)
+    axes = figure.subplots()
+    axes.plot([0, 100], [0, 100], color="0.4", linewidth=0.6)
+    for kind in audit.models:
+        bins = audit.reliability[audit.reliability.model == kind].set_index(["dataset", "model", "repeat", "bin"])
+        counts = bins.n.groupby("bin").sum()
+        pooled = bins.mul(bins.n, axis=0).groupby("bin").sum().div(counts, axis=0)[counts >= FEW]
+        axes.plot(pooled.confidence, pooled.accuracy, **_style(audit, kind))
+    axes.set(xlim=(0, 100), ylim=(0, 100), xlabel="Confidence (%)", ylabel="Accuracy (%)")
+    caption = (
+        f"Reliability on {subject(audit, audit.calibration.n.iloc[0])}, clean. Below the diagonal a model is too "
+        f"confident. Bins of fewer than {FEW} images are left out."
+    )
+    return _plot(audit, "reliability", caption, figure)
+
+
+def risk_coverage(audit: Audit) -> Plot:
+    figure = _figure(audit, 2.4)
+    axes = figure.subplots()
+    for kind in audit.models:
+        risks = audit.risk_coverage[audit.risk_coverage.model == kind].groupby("coverage").risk.mean()
+        axes.plot(risks, **_style(audit, kind, markevery=[-1]))
+    axes.set_yscale("symlog", linthresh=0.1, linscale=0.5)
+    axes.yaxis.set_major_formatter("{x:g}")
+    axes.set(xlim=(0, 100), ylim=(0, None), xlabel="Coverage (%)", ylabel="Errors among the images kept (%)")
+    caption = (
+        f"Risk against coverage on {subject(audit, audit.calibration.n.iloc[0])}, clean, when the images of highest "
+        "entropy are set aside first. The scale is logarithmic above 0.1."
+    )
+    return _plot(audit, "risk-coverage", caption, figure)

@@ -1,0 +1,65 @@
+"""The outline of the report on the paper's study."""
+
+from collections.abc import Iterator
+
+from tfp_robust import catalog
+from tfp_robust.report.document import Document, Outline, rerun
+from tfp_robust.report.paper import figures, tables
+from tfp_robust.report.paper.results import Results
+from tfp_robust.report.text import TIMES, budget, condition_label
+
+
+def document(results: Results) -> Document:
+    settings = results.settings
+    sections: Outline = {"Set-up": [*_set_up(results)]}
+    for epsilon in [None, *(settings["epsilons"] if settings["attacks"] else [])]:
+        parts = sections["Perturbations" if epsilon is None else f"Attacks at ε = {budget(epsilon)}"] = []
+        parts.append(tables.accuracy(results, epsilon))
+        if results.uneven:
+            parts.append(tables.accuracy(results, epsilon, balanced=True))
+        if not results.paper(epsilon).empty:
+            parts.append(tables.comparison(results, epsilon))
+        parts += [figures.accuracy(results, epsilon), figures.samples(results, epsilon)]
+    if settings["attacks"]:
+        sections["Minimal distances and zero gradients"] = [tables.attacks(results)]
+    sections["Training"] = [tables.training(results), figures.training_time(results)]
+    title = f"Bayesian neural networks under perturbation and attack: {results.title}"
+    files = (
+        "[results.csv](results.csv) has every measurement, [training.csv](training.csv) every epoch, and "
+        "[manifest.json](manifest.json) the settings, seeds and versions. `pdflatex report.tex` makes a PDF of "
+        "this page."
+    )
+    frames = {"results": results.rows, "training": results.epochs}
+    return Document(title, sections, frames, [files, *rerun("paper", settings)], settings)
+
+
+def _set_up(results: Results) -> Iterator[str]:
+    settings, data = results.settings, results.manifest["data"]
+    size, images = settings["image_size"], data["images"]
+    yield (
+        "This is the study of Pang et al. (2021, arXiv:2106.09223), with a control added. "
+        f"{results.title} has {len(data['classes'])} classes, with {images['train']:,} training, "
+        f"{images['validation']:,} validation and {images['test']:,} test images of {size}{TIMES}{size} pixels. "
+        f"Every model is a VGG-16 at {settings['architecture']['width']:g} of its usual width. A BNN has a Bayesian "
+        f"head and an F-BNN is Bayesian throughout; both predict from the mean of {settings['draws']} draws."
+    )
+    if settings["preset"] == "quick":
+        yield "The quick preset trains small models on few images, as a trial run. Do not cite its figures."
+    if settings["attacks"]:
+        attacked = results.at(settings["epsilons"][0]).n.iloc[0]
+        yield (
+            "Every attack is made on the baseline CNN, so the other rows show how well it transfers, not how a model "
+            "fares when it is attacked itself. The control is the same CNN from another seed: a Bayesian model gains "
+            f"only as far as it beats the control. With {attacked:,} attacked images, sampling alone moves one "
+            f"repeat's accuracy by up to ±{98 / attacked**0.5:.1f} points (95 % interval)."
+        )
+    for kind in ("perturbation", "attack"):
+        if described := [_describe(name, options) for name, options in settings[kind].items() if options]:
+            yield f"{kind.title()} settings: {'; '.join(described)}."
+    if credit := catalog.CREDITS.get(settings["dataset"]):
+        yield f"Data: {credit}."
+
+
+def _describe(method: str, options: dict[str, float]) -> str:
+    values = ", ".join(f"{key.replace('_', ' ')} {value:g}" for key, value in options.items())
+    return f"{condition_label(method)} ({values})"

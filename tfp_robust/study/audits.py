@@ -1,0 +1,139 @@
+"""An audit as jobs: one for each model and repeat, whose result is that model's record."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import fields, replace
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+
+from tfp_robust import catalog
+from tfp_robust.auditing import api
+from tfp_robust.auditing.examination import RECIPE, Evidence, examine
+from tfp_robust.auditing.plan import (
+    EPSILONS,
+    L2_EPSILONS,
+    MAX_IMAGES,
+    Channels,
+    Draws,
+    Epsilons,
+    Feed,
+    InputRange,
+    L2Epsilons,
+    Plan,
+    Steps,
+)
+from tfp_robust.auditing.target import input_shape, is_ours, open_model, target
+from tfp_robust.data import Dataset, Split, to_unit
+from tfp_robust.errors import InputError
+from tfp_robust.files import digest, digest_files
+from tfp_robust.options import Count, names, options
+from tfp_robust.report.stored import FORMAT
+from tfp_robust.study.jobs import RECIPES, Repeat
+from tfp_robust.study.presets import Table, audit_defaults
+from tfp_robust.study.progress import Progress
+from tfp_robust.study.records import environment
+from tfp_robust.study.settings import Settings, UserPath
+
+AUDITED = (*catalog.PAPER_MODELS, *catalog.BASELINES)
+OWN = ("model", "surrogate", "input_range", "channels", "random")
+TRAINING = ("repeats", "models", "train_images", "architecture", "training", "adversarial", "members", "fbnn_draws")
+MAX_PIXELS = 2**26
+"""Of the clean images that are scored or set thresholds for a user's model: 1,337 at 224x224."""
+
+
+@options
+class AuditSettings(Settings):
+    models: Annotated[tuple[str, ...], names(catalog.MODELS, catalog.SOURCE, catalog.CONTROL, every=AUDITED)] = AUDITED
+    attacks: Annotated[tuple[str, ...], names(catalog.ATTACKS)] = catalog.TRANSFERRED
+    epsilons: Epsilons = EPSILONS
+    l2_epsilons: L2Epsilons = L2_EPSILONS
+    steps: Steps = Plan.steps
+    queries: Count = Plan.queries
+    gradient_draws: Draws = Plan.gradient_draws
+    fbnn_draws: Draws = Plan.gradient_draws  # the same for an F-BNN, where each draw costs a whole pass
+
+    model: UserPath | None = None  # a user's own, instead of the study's
+    surrogate: UserPath | None = None
+    input_range: InputRange = Feed.input_range
+    channels: Channels = Feed.channels
+    random: bool | None = None
+
+    @classmethod
+    def defaults(cls, dataset: str, preset: str, given: Table) -> Table:
+        own = "model" in given
+        if misplaced := [key for key in (TRAINING if own else OWN) if key in given]:
+            raise InputError(f"the setting '{misplaced[0]}' {'does not go with' if own else 'needs'} --model")
+        return audit_defaults(dataset, preset, own_model=own)
+
+    def spelled_out(self) -> Table:
+        unused = ("model", "surrogate", *TRAINING, *["random"] * (self.random is None)) if self.model else OWN
+        return {key: value for key, value in super().spelled_out().items() if key not in unused}
+
+    def plan(self, repeat: Repeat, kind: str = catalog.SOURCE) -> Plan:
+        plan = Plan(**{field.name: getattr(self, field.name) for field in fields(Plan)})
+        draws = self.gradient_draws if catalog.MODELS[kind].convolutions == "point" else self.fbnn_draws
+        return replace(plan, gradient_draws=draws, seed=repeat.seed("audit"))
+
+
+Job = Callable[[Callable[[float], None]], dict[str, Any]]
+"""Makes a record, and reports the share that is done."""
+
+
+def jobs(settings: AuditSettings, data: Dataset, progress: Progress) -> Iterator[tuple[str, Job]]:
+    """Each record's name, which hashes all that decides it, and the job that makes it."""
+    for index in range(1 if settings.model else settings.repeats):
+        repeat = Repeat(settings, data, index, progress)
+        if len(repeat.attacked.labels) > MAX_IMAGES:
+            raise InputError(f"an audit attacks at most {MAX_IMAGES:,} images: lower --test-images")
+        spelled = settings.spelled_out()
+        common = [RECIPE, RECIPES, *(spelled[key] for key in ("attack", "perturbation", "test_images", "clean_images"))]
+        if settings.model:
+            yield _own(settings, repeat, common)
+            return
+        for kind in settings.models:
+            folders = [repeat.model_folder(made).name for made in (kind, catalog.SOURCE)]
+            key = digest(common, folders, settings.plan(repeat, kind))
+            yield f"records/{kind}-r{index}-{key}.json", partial(_study, settings, repeat, kind)
+
+
+def _evidence(settings: AuditSettings, attacked: Split, scored: Split, validation: Split, read: Callable) -> Evidence:
+    images, clean, held_out = (to_unit(read(split)) for split in (attacked, scored, validation))
+    perturbations = {name: settings.method(name) for name in settings.perturbations}
+    return Evidence(images, attacked.labels, (clean, scored.labels), held_out, perturbations=perturbations)
+
+
+def _study(settings: AuditSettings, repeat: Repeat, kind: str, update: Callable[[float], None]) -> dict[str, Any]:
+    def transferred(attack: str, epsilon: float) -> np.ndarray:
+        return repeat.adversarial(attack, epsilon).images
+
+    evidence = _evidence(settings, repeat.attacked, repeat.scored, repeat.validation, lambda split: split.images)
+    evidence = replace(
+        evidence, source=catalog.SOURCE, transfers={a: partial(transferred, a) for a in settings.attacks}
+    )
+    plan = settings.plan(repeat, kind)
+    subject = target(repeat.model(kind).network, evidence.images, evidence.labels, plan, Feed())
+    about = {"format": FORMAT, "repeat": repeat.index, "catalogued": True, "folder": repeat.model_folder(kind).name}
+    return about | {"environment": environment(), **examine(kind, subject, evidence, plan, update)}
+
+
+def _own(settings: AuditSettings, repeat: Repeat, common: list[Any]) -> tuple[str, Job]:
+    """The model is opened and tried here, so that a mistake shows before anything is written."""
+    path, data = Path(settings.model or ""), repeat.data
+    feed, plan = Feed(input_range=settings.input_range, channels=settings.channels), settings.plan(repeat)
+    model, name = open_model(path), api.plain_name(path.resolve())
+    side = max(filter(None, input_shape(model, feed)[:2]), default=settings.image_size)
+    if data.name == "folder" and not data.own_test and not is_ours(model):
+        # We did not train on these images, so there is no reason to leave most of them out.
+        repeat = Repeat(settings, replace(data, test=data.test.joined(data.train)), 0, Progress())
+    few = np.arange(max(MAX_PIXELS // side**2, 1))
+    scored, validation = (split.take(few[: len(split.labels)]) for split in (repeat.scored, repeat.validation))
+    evidence = _evidence(settings, repeat.attacked, scored, validation, partial(data.images_at, size=side))
+    transfers = {attack: settings.method(attack) for attack in settings.attacks}
+    subject, evidence = api.prepare(
+        model, evidence, plan, feed, settings.random, settings.surrogate, transfers, data.classes
+    )
+    files = [digest_files(found) for found in (path, settings.surrogate) if found]
+    key = digest(common, files, data.fingerprint, plan, feed, settings.random)
+    return f"records/{name}-{key}.json", lambda update: api.own_record(examine(name, subject, evidence, plan, update))
