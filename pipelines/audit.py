@@ -26,7 +26,7 @@ def run(config: Path | str | None = None, **options: Any) -> Audit:
     with Progress() as progress:
         dataset = load_data(settings, progress)
         jobs = dict(audits.jobs(settings, dataset, progress))
-        manifest = records.manifest("audit", settings, dataset, list(jobs)) | {"held_out": True}
+        manifest = records.manifest("audit", settings, dataset, list(jobs))
         with exclusive(settings, progress):
             folder.mkdir(parents=True, exist_ok=True)
             missing = [name for name in jobs if not (folder / name).exists()]

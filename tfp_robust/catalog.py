@@ -88,7 +88,7 @@ METHODS = PERTURBATIONS | ATTACKS
 
 # The audit's. A condition's name is for L-infinity; `in_norm` gives the one for L2.
 DIRECT_ATTACKS = {"noise": "Noise", "square-direct": "Square", "apgd-ce": "APGD-CE", "apgd-margin": "APGD-margin"}
-WHITE_BOX = ("apgd-ce", "apgd-margin")
+WHITE_BOX = ("apgd-ce", "apgd-margin", "apgd-targeted")
 TRANSFERRED = ("pgd", "mim")
 HEADLINE = 8 / 255
 CHECKS = {

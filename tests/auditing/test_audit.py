@@ -180,3 +180,16 @@ def test_a_result_writes_a_report_that_rebuilds_and_spares_other_files(plain, tm
     assert (rebuild(tmp_path / "audit").folder / "README.md").read_text("utf-8") == text
     with pytest.raises(InputError, match="holds other files"):
         plain.write(tmp_path)
+
+
+def test_a_targeted_run_finds_the_class_that_is_behind_but_nearer():
+    """Class 1 is the runner-up and cannot be reached. Class 2 lies far behind, and can."""
+
+    def model(images):
+        lift = tf.reduce_mean(images - 0.5, [1, 2, 3])
+        return tf.stack([0 * lift, -1 - lift, -40 + 500 * lift], axis=1)
+
+    images = np.full((4, 8, 8, 3), 0.5, np.float32)
+    result = audit(model, images, np.zeros(4), epsilons=0.1, l2_epsilons=[], steps=4, queries=1, perturbations=[])
+    rows = result.rows.query("epsilon == 0.1").set_index("condition").accuracy
+    assert (rows["apgd-ce"], rows["apgd-margin"], rows["worst-case"]) == (100, 100, 0)

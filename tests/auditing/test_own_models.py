@@ -170,3 +170,17 @@ def test_bad_arguments_are_named(linear, change, message):
 
 def test_a_models_name_stays_text():
     assert [plain_name(name) for name in ("a/=cmd|x.H5", "_猫", "res_net.v2/")] == ["cmd-x", "model", "res_net.v2"]
+
+
+def test_a_callable_may_squeeze_its_output_and_keeps_keras_logits(linear, binary, short):
+    model = network(keras, binary, "sigmoid", scale=100.0)
+    assert_same(lambda images: model(images), binary, scale=100.0)
+    squeezing = target(open_model(lambda x: tf.squeeze(linear(x))), linear.images, linear.labels, Plan(), Feed())
+    assert squeezing.deployed(linear.images[:1]).shape == (1, 1, 10)
+
+
+def test_a_second_softmax_layer_is_not_looked_past(linear, short):
+    model = network(keras, linear, "softmax")
+    model.add(keras.layers.Softmax())
+    result = audit(model, linear.images, linear.labels, **short | {"steps": 1, "queries": 1})
+    assert "softmax" in set(result.failures.check)

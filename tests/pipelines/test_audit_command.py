@@ -108,10 +108,10 @@ def test_a_users_file_on_a_users_folder(tmp_path, capsys, compile_report):
     assert not (tmp_path / "reports").exists()
 
     audit.main([*command, "--channels", "bgr", "--epsilons", "0.09,0.11", "--l2-epsilons", "none", "--steps", "2"])
-    assert "pass    Gradient-free: the gradient-free attack breaks 0 of 28 images" in capsys.readouterr().out
+    assert "pass    Gradient-free: the gradient-free attack breaks 0 of 30 images" in capsys.readouterr().out
     result = Audit.read(tmp_path / "reports/folder-quick/audit")
     assert result.worst_case.accuracy.tolist() == [100, 100, 0]
-    assert (set(result.rows.model), set(result.rows.n)) == ({"my_model"}, {28})  # all but those that set the alarm
+    assert (set(result.rows.model), set(result.rows.n)) == ({"my_model"}, {30})
     assert "Robustness audit" in compile_report(result.folder)
     written = resolve(result.folder / "settings.toml", audits.AuditSettings, model="any.h5")
     assert (written.input_range, written.channels) == ((-1, 1), "bgr")

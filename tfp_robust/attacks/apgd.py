@@ -40,21 +40,19 @@ class _Climb:
         def each(value: float) -> np.ndarray:
             return np.full(len(point), value)
 
-        flat, low = np.zeros_like(point), -np.inf
-        rows, best = np.arange(len(point)), point.copy()
         return cls(
-            rows,
-            point,
-            point,
-            flat,
-            each(np.inf),
-            best,
-            flat.copy(),
-            each(low),
-            each(size),
-            each(0),
-            each(False),
-            each(0),
+            rows=np.arange(len(point)),
+            point=point,
+            previous=point,
+            gradient=np.zeros_like(point),
+            loss=each(np.inf),
+            best=point.copy(),
+            best_gradient=np.zeros_like(point),
+            best_loss=each(-np.inf),
+            size=each(size),
+            rises=each(0),
+            stale=each(False),
+            streak=each(0),
         )
 
     def observe(self, loss: np.ndarray, gradient: np.ndarray, *, trust: np.ndarray | bool) -> None:
@@ -87,6 +85,7 @@ class APGD(Attack):
     steps: Count = 50
     objective: Objective = CrossEntropy()
     rival: Count | None = None  # aim at the class of this rank among the clean image's wrong ones
+    random_start: bool = True
     stop: bool = True  # leave an image once the objective is reached: enough for a verdict, too weak for transfer
 
     def __call__(
@@ -94,7 +93,7 @@ class APGD(Attack):
     ) -> np.ndarray:
         noisy, targets, result = predictor.varies(images), self._targets(predictor, images, labels), images.copy()
         noise = np.random.default_rng(seed).random(images.shape, np.float32) * 2 - 1
-        start = images + threat.epsilon * (noise if threat.norm == "linf" else threat.unit(noise))
+        start = images + self.random_start * threat.epsilon * (noise if threat.norm == "linf" else threat.unit(noise))
         climb = _Climb.start(threat.project(start, images), 2 * threat.epsilon)
         checkpoints, reviewed = {math.ceil(share * self.steps) for share in CHECKPOINTS}, 0
         for step in range(self.steps + 1):

@@ -63,7 +63,7 @@ def audit(
     name, opened = plain_name(name or model), open_model(model)
     if np.ndim(images) == 3 and isinstance(opened, Foreign) and opened.shape is None:
         opened = Foreign(opened.call, (None, None))  # a callable gets its images without a channel axis too
-    held_out = pictures if validation is None else _images(validation)
+    held_out = None if validation is None else _images(validation)
     evidence = Evidence(
         pictures,
         truth,
@@ -76,7 +76,7 @@ def audit(
     with Progress() as progress, progress.job(f"Auditing {name}") as update:
         record = own_record(examine(name, subject, evidence, chosen, update))
     settings = {"dataset": "images", **asdict(chosen), **asdict(feed)}
-    manifest = {"format": FORMAT, "pipeline": "audit", "settings": settings, "held_out": validation is not None}
+    manifest = {"format": FORMAT, "pipeline": "audit", "settings": settings}
     return Audit(Path(), manifest | {"records": [f"records/{name}-{digest(record)}.json"]}, [record])
 
 
@@ -96,7 +96,8 @@ def prepare(
     subject = target(model, images, labels, plan, feed, random)
     if classes and (found := subject.deployed(images[:1]).shape[2]) != len(classes):
         raise InputError(f"the model has {found} classes and the data has {len(classes)}")
-    scored, validation = (fit(evidence.scored[0]), evidence.scored[1]), fit(evidence.validation)
+    scored = fit(evidence.scored[0]), evidence.scored[1]
+    validation = None if evidence.validation is None else fit(evidence.validation)
     makers: dict[str, Callable[[float], np.ndarray]] = {}
     if surrogate is not None:
         other = open_model(surrogate)

@@ -15,6 +15,7 @@ from tfp_robust.files import derive_seed
 from tfp_robust.predictive import Predictor, batches
 
 UNBOUNDED = Threat(epsilon=1.0)
+RIVALS = 3
 
 
 def ladders(plan: Plan) -> dict[str, list[Threat]]:
@@ -54,11 +55,14 @@ class Descent:
             self.attack.descend(self.predictor, images, labels, self.ladder, rungs[batch], submit, seed=batch_seed)
 
 
-def descents(target: Target, plan: Plan) -> Iterator[Descent]:
+def descents(target: Target, plan: Plan, classes: int) -> Iterator[Descent]:
     seen, steps = target.attacked, plan.steps
     for norm, ladder in ladders(plan).items():
         yield Descent("apgd-ce", APGD(steps=steps), seen, ladder)
         yield Descent("apgd-margin", APGD(steps=steps, objective=Objective()), seen, ladder)
+        for rival in range(2, min(RIVALS + 1, classes)):  # the margin has mostly tried the first
+            aimed = APGD(steps=-(-steps // 2), objective=Objective(), rival=rival)
+            yield Descent("apgd-targeted", aimed, seen, ladder, below=0)
         yield Descent("square-direct", DirectSquare(queries=plan.queries), seen, ladder)
         yield Descent("noise", Noise(), seen, ladder)
         # The rest put the white-box attacks to the test. Whatever they find counts towards the worst case.
@@ -66,4 +70,4 @@ def descents(target: Target, plan: Plan) -> Iterator[Descent]:
         if norm == "linf":
             yield Descent("smaller", APGD(steps=steps), seen, ladder, below=1)
             yield Descent("doubled", APGD(steps=2 * steps), target.doubled, ladder, below=0)
-            yield Descent("unbounded", APGD(steps=steps), seen, [UNBOUNDED], below=0)
+            yield Descent("unbounded", APGD(steps=steps, random_start=False), seen, [UNBOUNDED], below=0)

@@ -33,6 +33,8 @@ def _counted(count: int, total: int, evidence: str, advice: str) -> Verdict:
 
 def _beats_guessing(predicted: np.ndarray, labels: np.ndarray) -> Verdict:
     """Cohen's kappa must be at least 0.2. A model that cannot classify has no robustness to measure."""
+    if len(set(labels)) == 1:
+        return _verdict(None, "all images are of one class")
     accuracy = np.mean(predicted == labels)
     chance = sum(np.mean(predicted == label) * np.mean(labels == label) for label in np.unique(labels))
     passed = bool(accuracy - chance >= 0.2 * (1 - chance))
@@ -69,10 +71,11 @@ def _ignores_the_batch(target: Target, images: np.ndarray) -> Verdict:
     def scores(batch: np.ndarray) -> np.ndarray:
         return np.maximum(target.deployed.scores(tf.constant(batch)).numpy()[-len(few) :], -20)
 
-    alone = [scores(few) for _ in range(4)]
-    repeat = max(np.abs(again - alone[0]).mean() for again in alone[1:])
-    company = np.abs(scores(np.concatenate([np.zeros_like(few), few])) - alone[0]).mean()
-    passed = bool(company <= 3 * repeat + 0.01)
+    # The images of a call may share their draws, so it takes many calls to tell a shift from noise.
+    alone = np.stack([scores(few) for _ in range(12)])
+    joined = np.mean([scores(np.concatenate([np.zeros_like(few), few])) for _ in range(4)], axis=0)
+    repeat, company = np.abs(alone - alone.mean(axis=0)).mean(), np.abs(joined - alone.mean(axis=0)).mean()
+    passed = bool(company <= 4 * repeat + 0.01)
     advice = "" if passed else "; look for batch normalization in training mode, or for a fixed seed"
     return _verdict(passed, f"scores move by {company:.2g} in another batch and {repeat:.2g} on a repeat{advice}")
 
@@ -93,9 +96,11 @@ def _challenge(ledger: Ledger, ladders: dict[str, list[Threat]], names: Collecti
     for norm, ladder in ladders.items():
         white_box = [in_norm(name, norm) for name in WHITE_BOX]
         for threat in ladder:
-            before = ledger.worst(threat, white_box).correct.sum()
-            after = ledger.worst(threat, [*white_box, *(in_norm(name, norm) for name in names)]).correct.sum()
-            gaps[threat] = max(int(before - after), 0)
+            before = ledger.worst(threat, white_box)
+            after = ledger.worst(threat, [*white_box, *(in_norm(name, norm) for name in names)])
+            # Where APGD had a success already, another candidate would only bring another roll of the dice.
+            missed = before.seen_correct.to_numpy()
+            gaps[threat] = max(int(before.correct[missed].sum() - after.correct[missed].sum()), 0)
     threat = max(gaps, key=gaps.__getitem__)
     where = (
         f" at {NORMS[threat.norm]} ε = {budget(threat.epsilon)}, its best budget" if gaps[threat] else " at any budget"

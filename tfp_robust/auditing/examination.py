@@ -32,7 +32,7 @@ class Evidence:
     images: np.ndarray  # attacked and perturbed
     labels: np.ndarray
     scored: tuple[np.ndarray, np.ndarray]  # clean images and labels, for calibration and false alarms
-    validation: np.ndarray  # clean images that set the alarm's thresholds
+    validation: np.ndarray | None  # other clean images, to set the alarm's thresholds; or `scored` sets them
     source: str | None = None  # the model that transferred attacks are made on
     transfers: Mapping[str, Callable[[float], np.ndarray]] = field(default_factory=dict)  # budget -> attacked images
     perturbations: Mapping[str, Any] = field(default_factory=dict)
@@ -44,7 +44,9 @@ def examine(
     """The tables of the model's record."""
     target.deployed.reseed(derive_seed(plan.seed, "clean"))
     ledger, ladders = Ledger(target.deployed, evidence.images, evidence.labels), attacking.ladders(plan)
-    clean, validation = (target.deployed.predict(images) for images in (evidence.scored[0], evidence.validation))
+    clean = target.deployed.predict(evidence.scored[0])
+    validation = clean if evidence.validation is None else target.deployed.predict(evidence.validation)
+    classes = clean["probabilities"].shape[1]
     everyone = np.arange(len(evidence.labels))
     transferred = {
         (attack, threat): ledger.enter(attack, everyone, make(threat.epsilon), threat)
@@ -58,7 +60,7 @@ def examine(
         for kind, method in evidence.perturbations.items()
         for strength in STRENGTHS
     }
-    descents = list(attacking.descents(target, plan))
+    descents = list(attacking.descents(target, plan, classes))
     for done, descent in enumerate(descents, 1):
         descent.run(ledger, plan.seed)
         progress(done / (len(descents) + 2))
@@ -81,6 +83,7 @@ def examine(
         "model": name,
         "draws": draws,
         "gradient_draws": gradient_draws,
+        "held_out": evidence.validation is not None,
         "rows": rows,
         "checks": checks.check(target, ledger, ladders, evidence.transfers),
         "alarm": alarms,

@@ -10,7 +10,7 @@ from scipy.stats import binomtest
 
 from tfp_robust.auditing.plan import Feed
 from tfp_robust.errors import InputError, blamed_on
-from tfp_robust.models.foreign import Foreign
+from tfp_robust.models.foreign import Activated, Foreign
 from tfp_robust.predictive import batches, log_mean_probability
 
 RANGES = ((0.0, 1.0), (0.0, 255.0), (-1.0, 1.0), (-0.5, 0.5), (-128.0, 127.0))
@@ -50,6 +50,22 @@ def fit(images: np.ndarray, shape: Shape) -> np.ndarray:
     return images.clip(0, 1)
 
 
+def _are_probabilities(outputs: np.ndarray) -> bool:
+    sums_to_one = outputs.shape[2] == 1 or np.allclose(outputs.sum(axis=2), 1, atol=0.02)
+    return bool(sums_to_one and 0 <= outputs.min() <= outputs.max() <= 1 + 1e-5)
+
+
+def _by_draw(given: Any, count: int) -> tf.Tensor:
+    """A model's outputs for `count` images as `[draws, count, outputs]`."""
+    outputs = tf.convert_to_tensor(given)
+    shape = tuple(outputs.shape)
+    if count == 1 and len(shape) < 2:  # squeezed
+        shape = (1, outputs.shape.num_elements())
+    if not outputs.dtype.is_floating or not 1 <= len(shape) <= 3 or shape[len(shape) == 3] != count:
+        raise InputError(f"the model gives {outputs.dtype.name} {shape} for {count} images, not a score per class")
+    return tf.reshape(tf.cast(outputs, tf.float32), [-1, count, shape[-1] if len(shape) > 1 else 1])
+
+
 class Fed:
     """A foreign model as a function from images in [0, 1] to logits `[draws, batch, classes]`, to be run eagerly.
 
@@ -59,39 +75,40 @@ class Fed:
     def __init__(self, model: Foreign, feed: Feed, images: np.ndarray) -> None:
         self._model, self._feed = model, feed
         self._convert: Callable[[tf.Tensor], Any] = tf.identity
-        with blamed_on(f"the model fails on a batch of shape {images[batches(images)[0]].shape}"):
+        batch = tf.constant(images[batches(images)[0]])
+        with blamed_on(f"the model fails on a batch of shape {tuple(batch.shape)}"):
             try:
-                outputs = self._outputs(tf.constant(images[batches(images)[0]])).numpy()
+                first = self._outputs(batch)
             except (AttributeError, TypeError, ValueError):
                 self._convert = np.array
-                outputs = self._outputs(tf.constant(images[batches(images)[0]])).numpy()
-        if not np.isfinite(outputs).all():
+                first = self._outputs(batch)
+        with blamed_on("the model fails on a batch of one image, and attacks need batches of every size"):
+            self._outputs(batch[:1])
+        if not np.isfinite(first.outputs).all():
             raise InputError("the model's outputs are not finite on clean images")
-        sums_to_one = outputs.shape[2] == 1 or np.allclose(outputs.sum(axis=2), 1, atol=0.02)
-        self._probabilities = sums_to_one and 0 <= outputs.min() <= outputs.max() <= 1 + 1e-5
-        self.draws, self.classes = len(outputs), max(outputs.shape[2], 2)
+        # Probabilities under the last softmax are a fault of the deployed model, so they are not looked past.
+        self._uses_logits = first.logits is not None and not _are_probabilities(first.logits.numpy())
+        self._probabilities = not self._uses_logits and _are_probabilities(first.outputs.numpy())
+        self.draws, self.classes = len(first.outputs), max(first.outputs.shape[2], 2)
 
-    def _outputs(self, images: tf.Tensor) -> tf.Tensor:
+    def _outputs(self, images: tf.Tensor) -> Activated:
         (low, high), declared = self._feed.input_range, self._model.shape
         inputs = low + (high - low) * (images[..., ::-1] if self._feed.channels == "bgr" else images)
         if _channels_first(declared):
             inputs = tf.transpose(inputs, [0, 3, 1, 2])
-        outputs = self._model.call(self._convert(inputs[..., 0] if len(declared or ()) == 2 else inputs))
-        if isinstance(outputs, Mapping):
-            named = [outputs[name] for name in ("logits", "probabilities") if name in outputs]
-            outputs = named[:1] or list(outputs.values())
-        if isinstance(outputs, list | tuple) and hasattr(outputs[0], "shape"):
-            if len(outputs) > 1:
-                raise InputError(f"the model has {len(outputs)} outputs: pass a callable that gives only the scores")
-            outputs = outputs[0]
-        outputs = tf.convert_to_tensor(outputs)
-        shape, count = tuple(outputs.shape), len(images)
-        if not outputs.dtype.is_floating or not 1 <= len(shape) <= 3 or shape[len(shape) == 3] != count:
-            raise InputError(f"the model gives {outputs.dtype.name} {shape} for {count} images, not a score per class")
-        return tf.reshape(tf.cast(outputs, tf.float32), [-1, count, shape[-1] if len(shape) > 1 else 1])
+        given = self._model.call(self._convert(inputs[..., 0] if len(declared or ()) == 2 else inputs))
+        if isinstance(given, Mapping):
+            given = [given[name] for name in ("logits", "probabilities") if name in given][:1] or list(given.values())
+        if type(given) in (list, tuple) and (isinstance(given[0], Activated) or len(getattr(given[0], "shape", ()))):
+            if len(given) > 1:
+                raise InputError(f"the model has {len(given)} outputs: pass a callable that gives only the scores")
+            given = given[0]
+        found = given if isinstance(given, Activated) else Activated.of(given)
+        return Activated(*(None if part is None else _by_draw(part, len(images)) for part in found))
 
     def __call__(self, images: tf.Tensor) -> tf.Tensor:
-        outputs = self._outputs(images)
+        found = self._outputs(images)
+        outputs = found.logits if self._uses_logits else found.outputs
         if outputs.shape[2] == 1:
             outputs = tf.concat([1 - outputs if self._probabilities else tf.zeros_like(outputs), outputs], axis=2)
         return tf.math.log(tf.nn.relu(outputs) + 1e-30) if self._probabilities else outputs
@@ -103,18 +120,19 @@ class Fed:
 
 def refuse_misfeeding(model: Foreign, feed: Feed, images: np.ndarray, labels: np.ndarray) -> None:
     """Stop if another usual input range or channel order suits the model far better than `feed`."""
-    images, labels = images[:PROBE_IMAGES], labels[:PROBE_IMAGES]
+    rows = np.random.default_rng(0).permutation(len(labels))[:PROBE_IMAGES]  # they may be sorted by class
+    images, labels = images[rows], labels[rows]
     given = Fed(model, feed, images).labels(images) == labels
     orders = dict.fromkeys([feed.channels, "rgb", "bgr"] if images.shape[3] == 3 else [feed.channels])
     best, right = feed, given
     for channels, input_range in product(orders, dict.fromkeys([feed.input_range, *RANGES])):
         other = Feed(input_range=input_range, channels=channels)
         try:
-            found = Fed(model, other, images).labels(images) == labels
+            predicted = Fed(model, other, images).labels(images)
         except InputError:  # the model itself refuses this range
             continue
-        if found.sum() > right.sum():
-            best, right = other, found
+        if np.sum(predicted == labels) > right.sum() and len(set(predicted)) > 1:  # nonsense may give one class
+            best, right = other, predicted == labels
     won, lost = int((right & ~given).sum()), int((given & ~right).sum())
     if won - lost >= FAR_BETTER * len(labels) and binomtest(won, won + lost, alternative="greater").pvalue < 0.01:
         raise InputError(

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import h5py
 import tensorflow as tf
@@ -39,6 +39,17 @@ class Foreign:
     card: dict[str, Any] | None = None  # what our own exports say of themselves
 
 
+class Activated(NamedTuple):
+    """Keras keeps what went into a last softmax or sigmoid, where nothing has rounded to 0 or 1 yet."""
+
+    outputs: Any
+    logits: Any
+
+    @classmethod
+    def of(cls, outputs: Any) -> "Activated":
+        return cls(outputs, getattr(outputs, "_keras_logits", None))
+
+
 def wrap(model: Callable[[tf.Tensor], Any]) -> Foreign:
     """A Keras model is compiled, as its `predict` would be. Anything else runs eagerly, so its noise stays fresh."""
     if not hasattr(model, "layers"):
@@ -48,8 +59,7 @@ def wrap(model: Callable[[tf.Tensor], Any]) -> Foreign:
         raise InputError(f"the model has {len(inputs)} inputs: pass a callable that takes only images")
 
     def call(images: tf.Tensor) -> Any:
-        # Keras keeps what went into a last softmax or sigmoid, where nothing has rounded to 0 or 1 yet.
-        return tf.nest.map_structure(lambda output: getattr(output, "_keras_logits", output), model(images))
+        return tf.nest.map_structure(Activated.of, model(images))
 
     shape = tuple(inputs[0].shape[1:]) if inputs else None
     return Foreign(tf.function(call, reduce_retracing=True), shape)

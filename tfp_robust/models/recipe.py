@@ -42,12 +42,12 @@ class Training:
 class AdversarialTraining:
     """A model whose name ends in `-adv` is its plain twin, trained further on attacked images (Madry et al., 2018)."""
 
-    epsilon: Annotated[Positive, Field(lt=1)] = 8 / 255  # in L-infinity
+    epsilon: Annotated[Positive, Field(lt=1)] = 10 / 255  # in L-infinity; a little above the 8/255 that is to hold
     steps: Annotated[Count, Field(le=100)] = 2
-    contrast: Positive = 0.4  # an image's budget is at most this many of its own standard deviations
-    epochs: Annotated[Count, Field(le=10_000)] = 10
+    contrast: Positive = 0.5  # an image's budget is at most this many of its own standard deviations
+    epochs: Annotated[Count, Field(le=10_000)] = 16
     learning_rate: Positive = 2e-3
-    augmentation: Share = 0.3  # share of the plain recipe's: attacked images are hard enough to fit
+    augmentation: Share = 0.5  # share of the plain recipe's: attacked images are hard enough to fit
 
     def applied_to(self, plain: Training) -> Training:
         milder = {k: v if k == "mirror" else v * self.augmentation for k, v in asdict(plain.augmentation).items()}

@@ -39,6 +39,7 @@ from tfp_robust.study.settings import Settings, UserPath
 AUDITED = (*catalog.PAPER_MODELS, *catalog.BASELINES)
 OWN = ("model", "surrogate", "input_range", "channels", "random")
 TRAINING = ("repeats", "models", "train_images", "architecture", "training", "adversarial", "members", "fbnn_draws")
+FEWEST_HELD_OUT = 100
 MAX_PIXELS = 2**26
 """Of the clean images that are scored or set thresholds for a user's model: 1,337 at 224x224."""
 
@@ -98,10 +99,33 @@ def jobs(settings: AuditSettings, data: Dataset, progress: Progress) -> Iterator
             yield f"records/{kind}-r{index}-{key}.json", partial(_study, settings, repeat, kind)
 
 
-def _evidence(settings: AuditSettings, attacked: Split, scored: Split, validation: Split, read: Callable) -> Evidence:
-    images, clean, held_out = (to_unit(read(split)) for split in (attacked, scored, validation))
-    perturbations = {name: settings.method(name) for name in settings.perturbations}
-    return Evidence(images, attacked.labels, (clean, scored.labels), held_out, perturbations=perturbations)
+def _evidence(
+    settings: AuditSettings,
+    attacked: Split,
+    scored: Split,
+    validation: Split | None,
+    read: Callable[[Split], np.ndarray],
+) -> Evidence:
+    return Evidence(
+        to_unit(read(attacked)),
+        attacked.labels,
+        (to_unit(read(scored)), scored.labels),
+        None if validation is None else to_unit(read(validation)),
+        perturbations={name: settings.method(name) for name in settings.perturbations},
+    )
+
+
+def _unseen(settings: AuditSettings, data: Dataset, seed: int, most: int) -> tuple[Split, Split, Split | None]:
+    """Images to attack, to score and to set thresholds, for a model that may have trained on our validation split."""
+    pool = data.test
+    if data.name == "folder" and not data.own_test:  # we did not train on these, so none need be left out
+        pool = pool.joined(data.validation).joined(data.train)
+    pool = pool.sample(None, seed)
+    rows, count = np.arange(len(pool.labels)), min(settings.test_images or MAX_IMAGES, len(pool.labels))
+    spare = min((len(rows) - count) // 2, most)
+    held = rows[-spare:] if spare >= FEWEST_HELD_OUT else rows[:0]
+    scored = rows[: len(rows) - len(held)][: max(min(settings.clean_images or most, most), count)]
+    return pool.take(rows[:count]), pool.take(scored), pool.take(held) if len(held) else None
 
 
 def _study(settings: AuditSettings, repeat: Repeat, kind: str, update: Callable[[float], None]) -> dict[str, Any]:
@@ -124,12 +148,13 @@ def _own(settings: AuditSettings, repeat: Repeat, common: list[Any]) -> tuple[st
     feed, plan = Feed(input_range=settings.input_range, channels=settings.channels), settings.plan(repeat)
     model, name = open_model(path), api.plain_name(path.resolve())
     side = max(filter(None, input_shape(model, feed)[:2]), default=settings.image_size)
-    if data.name == "folder" and not data.own_test and not is_ours(model):
-        # We did not train on these images, so there is no reason to leave most of them out.
-        repeat = Repeat(settings, replace(data, test=data.test.joined(data.train)), 0, Progress())
-    few = np.arange(max(MAX_PIXELS // side**2, 1))
-    scored, validation = (split.take(few[: len(split.labels)]) for split in (repeat.scored, repeat.validation))
-    evidence = _evidence(settings, repeat.attacked, scored, validation, partial(data.images_at, size=side))
+    most = max(MAX_PIXELS // side**2, 1)
+    validation: Split | None
+    if is_ours(model):
+        attacked, scored, validation = repeat.attacked, repeat.scored.sample(most, 0), repeat.validation.sample(most, 0)
+    else:
+        attacked, scored, validation = _unseen(settings, data, repeat.seed("attacked images"), most)
+    evidence = _evidence(settings, attacked, scored, validation, partial(data.images_at, size=side))
     transfers = {attack: settings.method(attack) for attack in settings.attacks}
     subject, evidence = api.prepare(
         model, evidence, plan, feed, settings.random, settings.surrogate, transfers, data.classes

@@ -65,10 +65,9 @@ def _set_up(audit: Audit) -> Iterator[str]:
         yield f"Draws behind a prediction, and behind a gradient or query: {draws}."
     if attack := settings.get("adversarial"):
         yield f"Adversarial training is on {attack['steps']} steps of PGD at ε = {budget(attack['epsilon'])}."
-    yield (
-        f"Intervals are Student's over {audit.repeats} repeats, so they cover training as well as the choice of images."
-        if audit.repeats > 1
-        else "Intervals cover the choice of images alone. Two trainings of one model differ by more than they show."
-    )
+    if audit.repeats > 1:
+        yield f"Intervals are Student's over {audit.repeats} repeats, so they cover training as well as the images."
+    if any(record["draws"] == 1 for record in audit.records):
+        yield "For a model that gives no separate draws, entropy is the only score of uncertainty."
     if credit := catalog.CREDITS.get(settings["dataset"]):
         yield f"Data: {credit}."

@@ -10,6 +10,8 @@ from tfp_robust.report.text import budget, listed, with_interval
 SMALL, PAPER = 2 / 255, 0.1
 """Budgets that the report singles out beside `catalog.HEADLINE`: where plain models still differ, and the paper's."""
 
+FEW_ERRORS = 10
+
 
 def _span(values: Iterable[float]) -> str:
     ends = dict.fromkeys(f"{end(found):.1f}" for found in [list(values)] for end in (min, max))
@@ -19,16 +21,14 @@ def _span(values: Iterable[float]) -> str:
 def _trust(audit: Audit) -> Iterator[str]:
     for kind, failures in audit.failures.groupby("model", sort=False):
         failed = listed([f'"{catalog.CHECKS[name]}"' for name in failures.check.unique()])
-        yield (
-            f"The figures for {audit.models[str(kind)].name} are not to be trusted: it fails {failed}. "
-            "Its true accuracy under attack may be lower."
-        )
+        yield f"The figures for {audit.models[str(kind)].name} are not to be trusted: it fails {failed}."
 
 
-def _clear_gains(audit: Audit, kinds: list[str], condition: str, epsilon: float) -> str:
-    gains = {kind: audit.gain(kind, condition, epsilon) for kind in kinds}
-    ahead = [f"{audit.models[k].name} ({with_interval(gain, '+.1f')})" for k, gain in gains.items() if gain.low > 0]
-    return f"{listed(ahead)} {'are' if len(ahead) > 1 else 'is'}" if ahead else "no model is"
+def _clear_gains(audit: Audit, kinds: list[str], epsilon: float) -> str:
+    gains = {audit.models[kind].name: audit.gain(kind, "worst-case", epsilon) for kind in kinds}
+    clear = [f"{name} {with_interval(gain, '+.1f')}" for name, gain in gains.items() if gain.low > 0 or gain.high < 0]
+    found = f"the interval of the gain over the control leaves out zero for {listed(clear or ['no model'])}"
+    return f"At ε = {budget(epsilon)}, {found}."
 
 
 def _transfer(audit: Audit) -> str:
@@ -54,11 +54,8 @@ def _direct(audit: Audit) -> Iterator[str]:
         left = [
             f"{_span(audit.accuracy(k, 'worst-case', e).value for k in plain)} at ε = {budget(e)}" for e in epsilons
         ]
-        ahead = _clear_gains(audit, [kind for kind in plain if kind != catalog.CONTROL], "worst-case", epsilons[0])
-        yield (
-            f"Attacked directly, the models without adversarial training keep {listed(left)}. "
-            f"At ε = {budget(epsilons[0])}, {ahead} ahead of the control by more than the interval."
-        )
+        gains = _clear_gains(audit, [kind for kind in plain if kind != catalog.CONTROL], epsilons[0])
+        yield f"Attacked directly, the models without adversarial training keep {listed(left)}. {gains}"
     for kind in (kind for kind in audit.models if kind not in plain):
         left = [f"{with_interval(audit.accuracy(kind, 'worst-case', e))} % at ε = {budget(e)}" for e in epsilons]
         clean = audit.accuracy(kind, "clean").value
@@ -70,30 +67,37 @@ def _alarm(audit: Audit) -> Iterator[str]:
     bayesian = [kind for kind, model in audit.models.items() if model.bayesian and not model.adversarial]
     kinds = bayesian or list(audit.models)
     rows = audit.alarm[audit.alarm.model.isin(kinds) & (audit.alarm.epsilon == epsilon)]
-    means = rows.groupby(["condition", "score", "model"])[["detection", "silent"]].mean()
+    means = rows.groupby(["condition", "score", "model"])[["positives", "detection", "silent", "false_alarms"]].mean()
+    knowing = means.loc["adaptive"]
+    if knowing.positives.min() < FEW_ERRORS:
+        yield f"The attacks at ε = {budget(epsilon)} cause too few errors to judge the alarm."
+        return
     caught = [
         f"{_span(found)} of the errors from {name} attacks"
         for condition, name in (("transfer", "transferred"), ("direct", "direct"))
         if condition in means.index and len(found := means.detection[condition]["entropy"].dropna())
     ]
-    silent = means.silent["adaptive"].dropna().groupby("model").min()
-    if not caught or silent.empty:
-        yield f"No attack succeeded at ε = {budget(epsilon)}, so the alarm was not put to the test."
-        return
-    whose = "the Bayesian models' entropy" if bayesian else "entropy"
-    best = ", whichever score is used" if rows.score.nunique() > 1 else ""
-    verdict = "does not hold" if silent.min() > 5 else "holds" if silent.max() <= 5 else "holds only for some models"
+    whose = "The Bayesian models' entropy" if bayesian else "Entropy"
+    best, several = knowing.detection.groupby("model").max(), rows.score.nunique() > 1
+    verdict = "does not hold" if best.max() < 50 else "holds" if best.min() >= 95 else "holds only in part"
     yield (
-        f"Set to 5 % false alarms, {whose} catches {listed(caught)} at ε = {budget(epsilon)}. An attacker who knows "
-        f"the alarm fools the model in silence on {_span(silent)} of the images that it had right{best}. "
-        f"Against that attacker the alarm {verdict}, if holding means at most 5 %."
+        f"The alarm {verdict}. {whose} rings on {_span(knowing.false_alarms['entropy'])} of clean images"
+        + (f", and catches {listed(caught)}" if caught else "")
+        + f" at ε = {budget(epsilon)}. Of the errors from an attacker who knows the alarm, "
+        f"{'the best of three scores' if several else 'it'} catches {_span(best)}."
     )
 
 
 def findings(audit: Audit) -> list[str]:
     """Distrust comes first, since it qualifies all the rest."""
     sentences = [*_trust(audit), *([_transfer(audit)] if audit.has_transfer else []), *_direct(audit), *_alarm(audit)]
-    return sentences + ["No check found a sign of a wrong evaluation."] * audit.trusted
+    closing = ["No check found a sign of a wrong evaluation."] * audit.trusted + ["Brackets hold 95 % intervals."]
+    if audit.has_control and audit.repeats == 1:
+        closing.append(
+            "They are not corrected for the many comparisons, and cover the choice of images alone: each model was "
+            "trained once, and two trainings of one model differ too."
+        )
+    return [*sentences, " ".join(closing)]
 
 
 def summary(audit: Audit) -> str:

@@ -113,7 +113,7 @@ def alarm(audit: Audit, score: str) -> Table:
         return [mean_of(own.false_alarms, ".1f"), *found, mean_of(own.silent[own.condition == "adaptive"], ".1f")]
 
     columns = [("False", "alarms"), *((ALARM_CASES[c], label) for c in cases for label, _ in measures.values())]
-    origin = "other clean images" if audit.manifest["held_out"] else "the same clean images"
+    origin = "other clean images" if audit.records[0]["held_out"] else "the same clean images"
     caption = (
         f"{catalog.SCORES[score]} as an alarm on {subject(audit)}, at L∞ ε = {budget(epsilon)}. Errors are changed "
         "images that are wrong where the clean one was right; perturbations are pooled over kinds and strengths. "
