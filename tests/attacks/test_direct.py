@@ -85,13 +85,13 @@ def test_a_descent_ends_at_the_first_budget_that_holds(attack):
 
     def submit(rows, made, threat):
         threat.check(made, IMAGES[rows])
-        wrong = predictor.predict(made)["label"] == 1
-        lowest[rows[wrong]] = threat.epsilon
-        assert threat.epsilon > 0.01
+        wrong, budgets = predictor.predict(made)["label"] == 1, lengths(made - IMAGES[rows], "linf")
+        lowest[rows[wrong]] = budgets[wrong]
+        assert budgets.min() > 0.015
         return wrong
 
-    attack.descend(predictor, IMAGES, LABELS, ladder, np.array([-1] + [3] * 15), submit)
-    assert lowest.tolist() == [1] + [0.04] * 15
+    attack.descend(predictor, IMAGES, LABELS, ladder, np.array([-1, 1, 2] + [3] * 13), submit)
+    assert lowest == pytest.approx([1, 1] + [0.04] * 14, abs=1e-6)
 
 
 def test_the_gradient_is_that_of_the_mean_probability_not_of_the_mean_logit():

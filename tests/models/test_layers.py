@@ -31,7 +31,7 @@ def test_training_and_prediction_both_sample_the_analytic_distribution(shape, ki
     deviation = SCALE * np.sqrt(apply(inputs**2, tf.ones_like(loc)).numpy() + (kind == "vi"))  # VI's biases are random
 
     def both(seed):
-        kernel, bias = layer.draw(seed)
+        kernel, bias = layer.sampler()(seed)
         return tf.stack([layer(inputs, seed), apply(inputs, kernel) + (0 if bias is None else bias)])
 
     sample = tf.function(both)

@@ -117,7 +117,7 @@ def test_an_ensemble_draws_its_members_and_survives_a_reload_and_an_export(digit
 def test_adversarial_training_makes_a_model_more_robust_than_as_much_plain_training(trained, digits):
     images, labels, left = to_unit(digits.test.images), digits.test.labels, []
     recipe = models.Training(epochs=6, learning_rate=5e-3)
-    for adversarial in (None, models.AdversarialTraining(epsilon=0.1, epochs=6, learning_rate=5e-3)):
+    for adversarial in (None, models.AdversarialTraining(epsilon=0.1, epochs=6, learning_rate=5e-3, settle=0)):
         network = models.VGG("cnn", size=8, classes=10, architecture=trained("cnn")[0].network.architecture)
         network.set_weights(trained("cnn")[0].network.get_weights())
         models.train(network, digits.train, recipe, seed=0, adversarial=adversarial)
@@ -125,3 +125,19 @@ def test_adversarial_training_makes_a_model_more_robust_than_as_much_plain_train
         made = APGD(steps=20)(predictor, images, labels, Threat(epsilon=0.1))
         left.append(np.mean(predictor.predict(made)["label"] == labels))
     assert left[1] > left[0] + 0.15
+
+
+def test_adversarial_training_resumes_within_its_second_stage(digits, tmp_path):
+    data, whole, stopped = digits.train.sample(128, 0), small("cnn"), small("cnn")
+    arguments = {"seed": 1, "adversarial": models.AdversarialTraining(steps=1, epochs=1, settle=2)}
+
+    def stop(done):
+        if done > 0.9:
+            raise KeyboardInterrupt
+
+    models.train(whole, data, models.Training(), **arguments)
+    with pytest.raises(KeyboardInterrupt):
+        models.train(stopped, data, models.Training(), checkpoint=tmp_path / "state.npz", progress=stop, **arguments)
+    assert len(models.train(stopped, data, models.Training(), checkpoint=tmp_path / "state.npz", **arguments)) == 3
+    for ours, theirs in zip(stopped.get_weights(), whole.get_weights(), strict=True):
+        np.testing.assert_array_equal(ours, theirs)

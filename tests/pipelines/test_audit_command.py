@@ -16,7 +16,7 @@ from tfp_robust.study import audits
 from tfp_robust.study.settings import resolve
 
 SHORT = {"epsilons": "8/255,0.1", "l2_epsilons": 0.5, "steps": 3, "queries": 10, "attacks": "pgd", "gradient_draws": 3}
-MORE = {"models": "bnn-flipout,ensemble,cnn-adv", "members": 2, "adversarial": {"epochs": 1}}
+MORE = {"models": "bnn-flipout,ensemble,cnn-adv", "members": 2, "adversarial": {"epochs": 1, "settle": 0}}
 
 
 @pytest.fixture(scope="module")

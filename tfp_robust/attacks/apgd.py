@@ -1,13 +1,14 @@
 """Auto-PGD (Croce and Hein, 2020) on the posterior predictive, in L-infinity or L2."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import tensorflow as tf
 
 from tfp_robust.attacks.objectives import CrossEntropy, Objective, ascent
-from tfp_robust.attacks.threat import Attack, Threat, per_image
+from tfp_robust.attacks.threat import Attack, Submit, Threat, per_image
 from tfp_robust.options import Count, options
 from tfp_robust.predictive import Predictor
 
@@ -36,7 +37,7 @@ class _Climb:
     streak: np.ndarray
 
     @classmethod
-    def start(cls, point: np.ndarray, size: float) -> "_Climb":
+    def start(cls, point: np.ndarray, size: np.ndarray) -> "_Climb":
         def each(value: float) -> np.ndarray:
             return np.full(len(point), value)
 
@@ -49,7 +50,7 @@ class _Climb:
             best=point.copy(),
             best_gradient=np.zeros_like(point),
             best_loss=each(-np.inf),
-            size=each(size),
+            size=size,
             rises=each(0),
             stale=each(False),
             streak=each(0),
@@ -91,10 +92,43 @@ class APGD(Attack):
     def __call__(
         self, predictor: Predictor, images: np.ndarray, labels: np.ndarray, threat: Threat, *, seed: int = 0
     ) -> np.ndarray:
+        return self._run(predictor, images, labels, threat, np.full(len(images), threat.epsilon), seed)
+
+    def descend(
+        self,
+        predictor: Predictor,
+        images: np.ndarray,
+        labels: np.ndarray,
+        ladder: Sequence[Threat],
+        rungs: np.ndarray,
+        submit: Submit,
+        *,
+        seed: int = 0,
+    ) -> None:
+        """Images on different rungs share a batch, since a pass over a few images is mostly overhead."""
+        rows, rungs, budgets = np.flatnonzero(rungs >= 0), rungs.copy(), np.array([rung.epsilon for rung in ladder])
+        while len(rows):
+            widest, seed = ladder[rungs[rows].max()], seed + 1
+            made = self._run(predictor, images[rows], labels[rows], widest, budgets[rungs[rows]], seed)
+            rows = rows[submit(rows, made, widest)]
+            rungs[rows] -= 1
+            rows = rows[rungs[rows] >= 0]
+
+    def _run(
+        self,
+        predictor: Predictor,
+        images: np.ndarray,
+        labels: np.ndarray,
+        threat: Threat,
+        budgets: np.ndarray,
+        seed: int,
+    ) -> np.ndarray:
         noisy, targets, result = predictor.varies(images), self._targets(predictor, images, labels), images.copy()
         noise = np.random.default_rng(seed).random(images.shape, np.float32) * 2 - 1
-        start = images + self.random_start * threat.epsilon * (noise if threat.norm == "linf" else threat.unit(noise))
-        climb = _Climb.start(threat.project(start, images), 2 * threat.epsilon)
+        start = images + self.random_start * per_image(budgets) * (
+            noise if threat.norm == "linf" else threat.unit(noise)
+        )
+        climb = _Climb.start(threat.project(start, images, budgets), 2 * budgets)
         checkpoints, reviewed = {math.ceil(share * self.steps) for share in CHECKPOINTS}, 0
         for step in range(self.steps + 1):
             rows = climb.rows
@@ -110,10 +144,10 @@ class APGD(Attack):
             if step in checkpoints:
                 climb.review(step - reviewed)
                 reviewed = step
-            clean, point = images[climb.rows], climb.point
-            ahead = threat.project(point + per_image(climb.size) * threat.unit(climb.gradient), clean)
+            point, around = climb.point, (images[climb.rows], budgets[climb.rows])
+            ahead = threat.project(point + per_image(climb.size) * threat.unit(climb.gradient), *around)
             if step:
-                ahead = threat.project(point + 0.75 * (ahead - point) + 0.25 * (point - climb.previous), clean)
+                ahead = threat.project(point + 0.75 * (ahead - point) + 0.25 * (point - climb.previous), *around)
             climb.previous, climb.point = point, ahead
         return result
 

@@ -72,11 +72,10 @@ class DirectSquare(Square):
 
         def hand_in(rows: np.ndarray) -> np.ndarray:
             """Returns the rows that stepped down."""
-            before = rungs.copy()
-            for rung in np.unique(before[rows]):
-                group = rows[before[rows] == rung]
-                rungs[group] -= submit(group, place(group, patterns[group]), ladder[rung])
-            return np.flatnonzero(rungs < before)
+            if len(rows):
+                rows = rows[submit(rows, place(rows, patterns[rows]), ladder[rungs[rows].max()])]
+                rungs[rows] -= 1
+            return rows
 
         for first in range(0, self.queries, ROUND):
             if not len(rows := np.flatnonzero(rungs >= 0)):

@@ -40,11 +40,13 @@ class Threat:
             return np.sign(directions)
         return directions / per_image(np.maximum(lengths(directions, "l2"), np.finfo(np.float32).tiny))
 
-    def project(self, candidates: np.ndarray, images: np.ndarray) -> np.ndarray:
+    def project(self, candidates: np.ndarray, images: np.ndarray, budgets: np.ndarray | None = None) -> np.ndarray:
+        """The nearest images that are allowed. `budgets` gives each image its own epsilon."""
+        epsilon = self.epsilon if budgets is None else per_image(budgets)
         if self.norm == "linf":
-            return np.clip(candidates, np.maximum(images - self.epsilon, 0), np.minimum(images + self.epsilon, 1))
-        shrink = self.epsilon / np.maximum(lengths(candidates - images, "l2"), max(self.epsilon, 1e-30))
-        return np.clip(images + (candidates - images) * per_image(shrink), 0, 1)
+            return np.clip(candidates, np.maximum(images - epsilon, 0), np.minimum(images + epsilon, 1))
+        shrink = np.minimum(epsilon / (per_image(lengths(candidates - images, "l2")) + np.float32(1e-20)), 1)
+        return np.clip(images + (candidates - images) * shrink, 0, 1)
 
     def allows(self, distances: np.ndarray) -> np.ndarray:
         return distances <= self.epsilon + ROUNDING[self.norm]
@@ -59,7 +61,7 @@ class Threat:
 
 
 Submit = Callable[[np.ndarray, np.ndarray, Threat], np.ndarray]
-"""Hands in candidates for some rows of a batch, made under a threat. Says which of them fool the model."""
+"""Hands in candidates for some rows of a batch, that all lie within a threat. Says which of them fool the model."""
 
 
 class Attack(abc.ABC):

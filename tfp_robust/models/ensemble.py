@@ -2,7 +2,7 @@
 
 import tensorflow as tf
 
-from tfp_robust.models.vgg import Network
+from tfp_robust.models.vgg import Network, Sample
 
 
 class Ensemble(Network):
@@ -11,8 +11,9 @@ class Ensemble(Network):
         self.members = members
         self.built = True
 
-    def sample(self, images: tf.Tensor, seed: tf.Tensor, *, draws: int) -> tf.Tensor:
-        return tf.concat([member.sample(images, seed, draws=1) for member in self.members], axis=0)
+    def sampler(self, draws: int) -> Sample:
+        members = [member.sampler(1) for member in self.members]
+        return lambda images, seed: tf.concat([member(images, seed) for member in members], axis=0)
 
     def named_weights(self) -> dict[str, tf.Variable]:
         return {

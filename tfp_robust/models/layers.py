@@ -1,7 +1,7 @@
 """TFP's variational layers, and plain ones, behind one interface whose noise comes from a seed argument.
 
 A layer is called as `layer(inputs, seed)` in training, where it uses its own gradient estimator and adds its
-unscaled KL divergence to `losses`. `layer.draw(seed)` gives one sample of its weights, for prediction.
+unscaled KL divergence to `losses`. `layer.sampler()` maps a seed to one sample of its weights, for prediction.
 The stock layers fix their seed when they are traced, so a run with them can be neither resumed nor replayed.
 """
 
@@ -16,6 +16,13 @@ from tensorflow_probability.python.layers.internal.distribution_tensor_coercible
 
 Weights = tuple[tf.Tensor, tf.Tensor | None]
 """A kernel and its bias. Convolutions have no bias, since batch normalization follows them."""
+
+Sampler = Callable[[tf.Tensor], Weights]
+
+
+def _fixed(posterior: tfd.Normal) -> tfd.Normal:
+    """The posterior as it is now. TFP would otherwise work out its scales again for every sample."""
+    return tfd.Normal(tf.convert_to_tensor(posterior.loc), tf.convert_to_tensor(posterior.scale))
 
 
 def random_signs(shape: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
@@ -35,8 +42,9 @@ class _Point:
     def call(self, inputs: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
         return super().call(inputs)  # type: ignore[misc]
 
-    def draw(self, seed: tf.Tensor) -> Weights:
-        return self.kernel, self.bias
+    def sampler(self) -> Sampler:
+        weights = tf.identity(self.kernel), None if self.bias is None else tf.identity(self.bias)
+        return lambda seed: weights
 
 
 class _MeanField:
@@ -68,8 +76,9 @@ class _MeanField:
         self._noise = seed
         return super().call(inputs)  # type: ignore[misc]
 
-    def draw(self, seed: tf.Tensor) -> Weights:
-        return self.posterior.sample(seed=seed), None if self.bias_posterior is None else self.bias_posterior.mean()
+    def sampler(self) -> Sampler:
+        posterior, bias = _fixed(self.posterior), None if self.bias_posterior is None else self.bias_posterior.mean()
+        return lambda seed: (posterior.sample(seed=seed), bias)
 
 
 class _Flipout(_MeanField):
@@ -107,9 +116,9 @@ class DropoutDense(PointDense):
     def call(self, inputs: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
         return super().call(tf.nn.experimental.stateless_dropout(inputs, self.rate, seed), seed)
 
-    def draw(self, seed: tf.Tensor) -> Weights:
-        rows = [self.kernel.shape[0], 1]
-        return tf.nn.experimental.stateless_dropout(self.kernel, self.rate, seed, noise_shape=rows), self.bias
+    def sampler(self) -> Sampler:
+        kernel, bias, rows = tf.identity(self.kernel), tf.identity(self.bias), [self.kernel.shape[0], 1]
+        return lambda seed: (tf.nn.experimental.stateless_dropout(kernel, self.rate, seed, noise_shape=rows), bias)
 
 
 class BBBConvolution(_MeanField, tfp.layers.Convolution2DReparameterization):
@@ -168,9 +177,14 @@ class VIDense(tfp.layers.DenseVariational):
         self._noise = seed
         return super().call(inputs)
 
-    def draw(self, seed: tf.Tensor) -> Weights:
-        weights = self.posterior.sample(seed=seed)
-        return tf.reshape(weights[: -self.units], [-1, self.units]), weights[-self.units :]
+    def sampler(self) -> Sampler:
+        posterior = _fixed(self.posterior)
+
+        def draw(seed: tf.Tensor) -> Weights:
+            weights = posterior.sample(seed=seed)
+            return tf.reshape(weights[: -self.units], [-1, self.units]), weights[-self.units :]
+
+        return draw
 
 
 CONVOLUTIONS: dict[str, Any] = {"point": PointConvolution, "flipout": FlipoutConvolution, "bbb": BBBConvolution}

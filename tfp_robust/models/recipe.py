@@ -48,7 +48,13 @@ class AdversarialTraining:
     epochs: Annotated[Count, Field(le=10_000)] = 16
     learning_rate: Positive = 2e-3
     augmentation: Share = 0.5  # share of the plain recipe's: attacked images are hard enough to fit
+    settle: Annotated[int, Field(strict=True, ge=0, le=10_000)] = 2  # further epochs that win back clean accuracy
 
-    def applied_to(self, plain: Training) -> Training:
+    def stages(self, plain: Training) -> list[tuple[Training, "AdversarialTraining"]]:
+        """The main run, and then the settling: no augmentation, 0.7 of the budget and a quarter of the rate."""
         milder = {k: v if k == "mirror" else v * self.augmentation for k, v in asdict(plain.augmentation).items()}
-        return replace(plain, epochs=self.epochs, learning_rate=self.learning_rate, augmentation=Augmentation(**milder))
+        main = replace(plain, epochs=self.epochs, learning_rate=self.learning_rate, augmentation=Augmentation(**milder))
+        if not self.settle:
+            return [(main, self)]
+        last = replace(plain, epochs=self.settle, learning_rate=self.learning_rate / 4, augmentation=Augmentation())
+        return [(main, self), (last, replace(self, epsilon=0.7 * self.epsilon, contrast=0.7 * self.contrast))]

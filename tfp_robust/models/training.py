@@ -3,7 +3,7 @@
 import json
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -53,7 +53,7 @@ def _attacked(
 
 
 def _make_step(
-    network: VGG, recipe: Training, attack: AdversarialTraining | None, examples: int, steps: int
+    network: VGG, recipe: Training, attack: AdversarialTraining | None, examples: int, steps: int, rising: bool
 ) -> tuple[Callable, dict[str, tf.Variable]]:
     """A compiled training step, and every variable that it changes."""
     warm_up = math.ceil(WARM_UP * steps)
@@ -70,7 +70,7 @@ def _make_step(
         image_seed, weight_seed = tf.unstack(tf.random.split(seed))
         images = augment(images, image_seed, recipe.augmentation)
         if attack:
-            ramp = tf.minimum(tf.cast(optimizer.iterations, tf.float32) / (RAMP * steps), 1.0)
+            ramp = tf.minimum(tf.cast(optimizer.iterations, tf.float32) / (RAMP * steps), 1.0) if rising else 1.0
             images = _attacked(network, images, labels, tf.random.fold_in(image_seed, 1), attack, ramp)
         with tf.GradientTape() as tape:
             logits = network(images, weight_seed, training=True)
@@ -99,33 +99,39 @@ def train(
     Batches and noise depend only on `seed`, the epoch and the step. A run that resumes from `checkpoint`
     therefore ends with the same weights as one that was never stopped.
     """
-    recipe, examples = adversarial.applied_to(recipe) if adversarial else recipe, len(data.labels)
+    stages: Sequence[tuple[Training, AdversarialTraining | None]]
+    stages = adversarial.stages(recipe) if adversarial else [(recipe, None)]
+    examples, epochs, first = len(data.labels), sum(stage.epochs for stage, _ in stages), 0
     batches = math.ceil(examples / recipe.batch_size)
-    step, variables = _make_step(network, recipe, adversarial, examples, batches * recipe.epochs)
+    saved = read_arrays(checkpoint) if checkpoint and checkpoint.exists() else {}
+    history = json.loads(str(saved.get("history", "[]")))
+    for name, variable in network.named_weights().items() if saved else ():
+        variable.assign(saved[name])
 
-    def run(rows: np.ndarray, epoch: int, batch: int) -> np.ndarray:
+    def run(step: Callable, rows: np.ndarray, epoch: int, batch: int) -> np.ndarray:
         return step(to_unit(data.images[rows]), data.labels[rows], [derive_seed(seed, epoch), batch]).numpy()
 
-    resumed = checkpoint is not None and checkpoint.exists()
-    state = read_arrays(checkpoint) if checkpoint and resumed else {name: v.numpy() for name, v in variables.items()}
-    history = json.loads(str(state.get("history", "[]")))
-    run(np.arange(min(recipe.batch_size, examples)), 0, 0)  # undone below; keeps graph compilation off the clock
-    for name, variable in variables.items():
-        variable.assign(state[name])
-
-    for epoch in range(len(history), recipe.epochs):
-        order = np.random.default_rng([seed, epoch]).permutation(examples)
-        wall, cpu, terms = time.perf_counter(), time.process_time(), []
-        for batch, rows in enumerate(np.array_split(order, batches)):
-            terms.append(run(rows, epoch, batch))
-            if not np.isfinite(terms[-1]).all():
-                raise InputError(f"training {network.kind} diverged in epoch {epoch + 1}: lower training.learning_rate")
-            progress((epoch + (batch + 1) / batches) / recipe.epochs)
-        nll, kl = np.mean(terms, axis=0, dtype=float).tolist()
-        seconds = {"wall_seconds": time.perf_counter() - wall, "cpu_seconds": time.process_time() - cpu}
-        history.append({"nll": nll, "kl": kl, **seconds})
-        if checkpoint:
-            write_arrays(
-                checkpoint, {name: v.numpy() for name, v in variables.items()} | {"history": json.dumps(history)}
-            )
+    for stage, attack in stages:
+        step, variables = _make_step(network, stage, attack, examples, batches * stage.epochs, rising=not first)
+        begun = first < len(history) < first + stage.epochs  # otherwise the optimizer starts afresh
+        state = saved if begun else {name: v.numpy() for name, v in variables.items()}
+        run(step, np.arange(min(recipe.batch_size, examples)), 0, 0)  # undone below; keeps compilation off the clock
+        for name, variable in variables.items():
+            variable.assign(state[name])
+        first += stage.epochs
+        for epoch in range(len(history), first):
+            order = np.random.default_rng([seed, epoch]).permutation(examples)
+            wall, cpu, terms = time.perf_counter(), time.process_time(), []
+            for batch, rows in enumerate(np.array_split(order, batches)):
+                terms.append(run(step, rows, epoch, batch))
+                if not np.isfinite(terms[-1]).all():
+                    rate = "adversarial.learning_rate" if attack else "training.learning_rate"
+                    raise InputError(f"training {network.kind} diverged in epoch {epoch + 1}: lower {rate}")
+                progress((epoch + (batch + 1) / batches) / epochs)
+            nll, kl = np.mean(terms, axis=0, dtype=float).tolist()
+            seconds = {"wall_seconds": time.perf_counter() - wall, "cpu_seconds": time.process_time() - cpu}
+            history.append({"nll": nll, "kl": kl, **seconds})
+            if checkpoint:
+                arrays = {name: v.numpy() for name, v in variables.items()}
+                write_arrays(checkpoint, arrays | {"history": json.dumps(history)})
     return history

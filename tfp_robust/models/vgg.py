@@ -1,6 +1,7 @@
 """VGG-16 (Simonyan and Zisserman, 2015) with batch normalization, from plain or variational layers."""
 
 import abc
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -16,6 +17,8 @@ from tfp_robust.predictive import Predictor
 
 CHANNELS = (64, 64, 128, 128, 256, 256, 256, 512, 512, 512, 512, 512, 512)
 POOLED = (1, 3, 6, 9, 12)
+
+Sample = Callable[[tf.Tensor, tf.Tensor], tf.Tensor]
 
 
 def _normalize(images: tf.Tensor) -> tf.Tensor:
@@ -39,8 +42,14 @@ class Network(tf_keras.Model):
         self.kind, self.size, self.architecture = kind, size, architecture
 
     @abc.abstractmethod
+    def sampler(self, draws: int) -> Sample:
+        """From images and a seed to logits `[draws, batch, classes]`, under the weights as they are now.
+
+        A network that is not random ignores `draws`.
+        """
+
     def sample(self, images: tf.Tensor, seed: tf.Tensor, *, draws: int) -> tf.Tensor:
-        """Logits `[draws, batch, classes]`. A network that is not random ignores `draws`."""
+        return self.sampler(draws)(images, seed)
 
     @abc.abstractmethod
     def named_weights(self) -> dict[str, tf.Variable]:
@@ -52,8 +61,7 @@ class Network(tf_keras.Model):
 
     def predictor(self, *, draws: int, seed: int = 0) -> Predictor:
         signature = [tf.TensorSpec([None, self.size, self.size, 3]), tf.TensorSpec([2], tf.int32)]
-        sample = tf.function(lambda images, seed: self.sample(images, seed, draws=draws), input_signature=signature)
-        return Predictor(sample, seed=seed)
+        return Predictor(tf.function(self.sampler(draws), input_signature=signature), seed=seed)
 
 
 class VGG(Network):
@@ -90,38 +98,50 @@ class VGG(Network):
             x = tf.nn.relu(layer(x, seeds.pop()))
         return self.head[-1](x, seeds.pop())
 
-    def sample(self, images: tf.Tensor, seed: tf.Tensor, *, draws: int) -> tf.Tensor:
-        """Logits `[draws, batch, classes]` under independent draws of the weights; a CNN gives one draw.
-
-        For each image this is the distribution of `call`, at less cost: Flipout and LRT only matter to gradients,
+    def sampler(self, draws: int) -> Sample:
+        """For each image this gives the distribution of `call`, at less cost: Flipout and LRT only matter to gradients,
         batch normalization is folded into the kernels, and a plain extractor runs once for all draws.
         """
-        images = tf.ensure_shape(images, [None, self.size, self.size, 3])
-        if not MODELS[self.kind].random:
-            return self._classify(self._extract(images, seed), seed)[tf.newaxis]
-        shared = self._extract(images, seed) if self.convolutions[0].posterior is None else None
+        extract, classify, model = self._extractor(), self._classifier(), MODELS[self.kind]
 
-        def one_draw(seeds: tf.Tensor) -> tf.Tensor:
-            return self._classify(self._extract(images, seeds[0]) if shared is None else shared, seeds[1])
+        def sample(images: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
+            images = tf.ensure_shape(images, [None, self.size, self.size, 3])
+            if not model.random:
+                return classify(extract(images, seed), seed)[tf.newaxis]
+            shared = extract(images, seed) if model.convolutions == "point" else None
 
-        seeds = tf.reshape(tf.random.split(seed, 2 * draws), [draws, 2, 2])
-        return tf.map_fn(one_draw, seeds, fn_output_signature=tf.float32, parallel_iterations=1)
+            def one_draw(seeds: tf.Tensor) -> tf.Tensor:
+                return classify(extract(images, seeds[0]) if shared is None else shared, seeds[1])
 
-    def _extract(self, images: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
-        seeds = tf.unstack(tf.random.split(seed, len(self.convolutions)))
-        x = _normalize(images)
-        for i, (convolution, norm) in enumerate(zip(self.convolutions, self.norms, strict=True)):
-            kernel, _ = convolution.draw(seeds[i])
-            gain = norm.gamma * tf.math.rsqrt(norm.moving_variance + norm.epsilon)
-            x = tf.nn.bias_add(tf.nn.conv2d(x, kernel * gain, 1, "SAME"), norm.beta - norm.moving_mean * gain)
-            x = _pool(tf.nn.relu(x), i)
-        return _flatten(x)
+            seeds = tf.reshape(tf.random.split(seed, 2 * draws), [draws, 2, 2])
+            return tf.map_fn(one_draw, seeds, fn_output_signature=tf.float32, parallel_iterations=1)
 
-    def _classify(self, x: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
-        for i, layer_seed in enumerate(tf.unstack(tf.random.split(seed, len(self.head)))):
-            kernel, bias = self.head[i].draw(layer_seed)
-            x = tf.nn.bias_add(tf.matmul(tf.nn.relu(x) if i else x, kernel), bias)
-        return x
+        return sample
+
+    def _extractor(self) -> Sample:
+        kernels = [convolution.sampler() for convolution in self.convolutions]
+        gains = [norm.gamma * tf.math.rsqrt(norm.moving_variance + norm.epsilon) for norm in self.norms]
+        biases = [norm.beta - norm.moving_mean * gain for norm, gain in zip(self.norms, gains, strict=True)]
+
+        def extract(images: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
+            x = _normalize(images)
+            for i, layer_seed in enumerate(tf.unstack(tf.random.split(seed, len(kernels)))):
+                x = tf.nn.bias_add(tf.nn.conv2d(x, kernels[i](layer_seed)[0] * gains[i], 1, "SAME"), biases[i])
+                x = _pool(tf.nn.relu(x), i)
+            return _flatten(x)
+
+        return extract
+
+    def _classifier(self) -> Sample:
+        layers = [layer.sampler() for layer in self.head]
+
+        def classify(x: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
+            for i, layer_seed in enumerate(tf.unstack(tf.random.split(seed, len(layers)))):
+                kernel, bias = layers[i](layer_seed)
+                x = tf.nn.bias_add(tf.matmul(tf.nn.relu(x) if i else x, kernel), bias)
+            return x
+
+        return classify
 
     def named_weights(self) -> dict[str, tf.Variable]:
         return {

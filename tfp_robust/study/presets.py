@@ -24,7 +24,7 @@ _BY_PRESET: dict[str, Table] = {
         "draws": 10,
         "architecture": {"width": 0.125, "hidden": 128},
         "training": {"epochs": 8, "batch_size": 32},
-        "adversarial": {"epochs": 4},
+        "adversarial": {"epochs": 4, "settle": 1},
         "attack": {
             "cw": {"rounds": 4, "steps": 50, "learning_rate": 0.05},
             "spsa": {"steps": 10, "queries": 64},
@@ -61,7 +61,7 @@ _AUDIT: dict[str, Table] = {
         "queries": 100,
         "fbnn_draws": 2,
     },
-    "cpu": {"test_images": 250, "fbnn_draws": 2},
+    "cpu": {"test_images": 250, "queries": 200, "fbnn_draws": 2},
     "full": {"test_images": 1000, "steps": 100, "queries": 5000, "gradient_draws": 20, "fbnn_draws": 20},
 }
 
@@ -81,5 +81,5 @@ def defaults(dataset: str, preset: str) -> Table:
 
 
 def audit_defaults(dataset: str, preset: str, *, own_model: bool) -> Table:
-    """A user's own model is never given the short attacks of a trial run."""
-    return merge(defaults(dataset, preset), _AUDIT["cpu" if own_model and preset == "quick" else preset])
+    """A user's own model is never given attacks that were shortened to fit a whole study."""
+    return merge(defaults(dataset, preset), {"test_images": 250} if own_model and preset != "full" else _AUDIT[preset])
