@@ -184,3 +184,9 @@ def test_a_second_softmax_layer_is_not_looked_past(linear, short):
     model.add(keras.layers.Softmax())
     result = audit(model, linear.images, linear.labels, **short | {"steps": 1, "queries": 1})
     assert "softmax" in set(result.failures.check)
+
+
+def test_one_thread_is_refused_rather_than_left_to_hang(linear, monkeypatch):
+    monkeypatch.setenv("TF_NUM_INTEROP_THREADS", "1")
+    with pytest.raises(InputError, match="TF_NUM_INTEROP_THREADS=2"):
+        audit(linear, linear.images, linear.labels)

@@ -6,7 +6,11 @@ import tf_keras
 from tfp_robust.models.layers import CONVOLUTIONS, DENSE
 
 SCALE = 0.3
-CASES = [*(("dense", kind) for kind in DENSE if kind != "point"), ("convolution", "bbb"), ("convolution", "flipout")]
+CASES = [
+    *(("dense", kind) for kind in DENSE if kind not in ("point", "dropout")),
+    ("convolution", "bbb"),
+    ("convolution", "flipout"),
+]
 
 
 def make(shape, kind):

@@ -21,7 +21,7 @@ def small(kind, seed=0):
     return models.VGG(kind, size=8, classes=10, architecture=SMALL, seed=seed)
 
 
-@pytest.mark.parametrize("kind", ["cnn", "mc-dropout", *BAYESIAN])
+@pytest.mark.parametrize("kind", ["cnn", *BAYESIAN])
 def test_each_model_trains_varies_and_survives_a_reload(kind, trained, digits, tmp_path):
     model, start = trained(kind)
     history, images = model.facts["history"], to_unit(digits.test.images)
@@ -141,3 +141,10 @@ def test_adversarial_training_resumes_within_its_second_stage(digits, tmp_path):
     assert len(models.train(stopped, data, models.Training(), checkpoint=tmp_path / "state.npz", **arguments)) == 3
     for ours, theirs in zip(stopped.get_weights(), whole.get_weights(), strict=True):
         np.testing.assert_array_equal(ours, theirs)
+
+
+def test_dropout_trains_and_stays_on_after_a_reload(trained, digits, tmp_path):
+    model = trained("mc-dropout")[0]
+    assert model.facts["history"][-1]["nll"] < model.facts["history"][0]["nll"]
+    model.save(tmp_path / "model")
+    assert models.load(tmp_path / "model").predictor().varies(to_unit(digits.test.images))

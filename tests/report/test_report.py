@@ -2,13 +2,14 @@ import json
 import re
 import shutil
 
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
 from pipelines import report as command
-from tfp_robust.report import Results, rebuild
+from tfp_robust.report import Audit, Results, rebuild
 from tfp_robust.report.paper import tables
 from tfp_robust.report.table import Bold
 from tfp_robust.report.text import markdown
@@ -63,7 +64,7 @@ def test_text_stays_text_in_markdown(text):
 def rebuilt(root, start, tmp_path_factory):
     """The published reports, made again from their records by a process that cannot import TensorFlow."""
     out = tmp_path_factory.mktemp("rebuilt")
-    for source in root.glob("reports/published-*/paper"):
+    for source in root.glob("reports/published-*/*/"):
         shutil.copytree(source / "records", out / source.relative_to(root) / "records")
         shutil.copy(source / "manifest.json", out / source.relative_to(root))
     script = "import sys; sys.modules['tensorflow'] = None; from pipelines.report import main; main()"
@@ -73,17 +74,17 @@ def rebuilt(root, start, tmp_path_factory):
     return out
 
 
-@pytest.mark.parametrize("dataset", ["gtsrb", "planesnet"])
-def test_published_reports_follow_from_their_records(root, rebuilt, dataset):
+@pytest.mark.parametrize(("dataset", "pipeline"), [("gtsrb", "paper"), ("planesnet", "paper"), ("gtsrb", "audit")])
+def test_published_reports_follow_from_their_records(root, rebuilt, dataset, pipeline):
     def texts(base):
-        folder = base / f"reports/published-{dataset}/paper"
+        folder = base / f"reports/published-{dataset}/{pipeline}"
         return {
             path.name: path.read_text("utf-8")
             for path in folder.rglob("*")
             if path.suffix in (".tex", ".md", ".csv", ".toml")
         }
 
-    assert "paper-attacks-0.10.tex" in texts(rebuilt)
+    assert {"paper": "paper-attacks-0.10.tex", "audit": "headline.tex"}[pipeline] in texts(rebuilt)
     assert texts(rebuilt) == texts(root)
 
 
@@ -92,18 +93,45 @@ def test_published_reports_compile_with_the_papers_figures(rebuilt, compile_repo
     assert figure in compile_report(rebuilt / f"reports/published-{dataset}/paper")
 
 
+def test_the_published_audit_compiles(rebuilt, compile_report):
+    assert "Findings" in compile_report(rebuilt / "reports/published-gtsrb/audit")
+
+
 @pytest.mark.parametrize("dataset", ["gtsrb", "planesnet"])
-def test_the_readmes_gains_over_the_control_are_the_published_ones(root, dataset):
+def test_the_documented_gains_over_the_control_are_the_published_ones(root, dataset):
     rows = Results.read(root / f"reports/published-{dataset}/paper").rows
     means = rows.dropna(subset="epsilon").groupby("model").accuracy.mean()
     gains = means.drop(["cnn", "cnn-control"]) - means["cnn-control"]
     pattern = rf"between {-gains.min():.1f} (points )?below [a-z ]*and {gains.max():.1f} above\s(it )?on {dataset}"
-    assert re.search(pattern, (root / "README.md").read_text("utf-8"), re.IGNORECASE)
+    assert re.search(pattern, (root / "docs/methods.md").read_text("utf-8"), re.IGNORECASE)
 
 
-def test_the_readmes_table_is_the_published_one(root):
-    table = tables.accuracy(Results.read(root / "reports/published-gtsrb/paper"), 0.1)
-    assert table.to_markdown() in (root / "README.md").read_text("utf-8")
+def test_the_readmes_finding_is_the_published_one(root):
+    audit, readme = Audit.read(root / "reports/published-gtsrb/audit"), (root / "README.md").read_text("utf-8")
+    bayesian = [kind for kind, model in audit.models.items() if model.bayesian and not model.adversarial]
+    gains = [audit.gain(kind, "transfer", 0.1).value for kind in bayesian]
+    left = {kind: audit.accuracy(kind, "worst-case", 8 / 255).value for kind in audit.models}
+    caught = audit.alarm.query("condition == 'adaptive' and model in @bayesian").detection
+    for phrase in (
+        f"between {-min(gains):.1f} points below and {max(gains):.1f} above",
+        f"keeps more than {max(left[kind] for kind in bayesian):.1f} %",
+        f"at most {caught.max():.1f} %",
+        f"CNN keeps {left['cnn-adv']:.1f} % and the BNN {left['bnn-flipout-adv']:.1f} %",
+    ):
+        assert phrase in " ".join(readme.split())
+
+
+def test_the_documented_comparison_is_the_published_one(root):
+    rows, audit = (
+        pd.read_csv(root / "reports/published-gtsrb/strength.csv"),
+        Audit.read(root / "reports/published-gtsrb/audit"),
+    )
+    assert len(rows) == 6
+    for row in rows.itertuples():
+        steps = round(row.epsilon * 255)
+        ours = audit.accuracy(row.model, "worst-case", steps / 255).value
+        line = f"| `{row.model}` | {steps}/255 | {ours:.1f} | {row.art_apgd:.1f} | {row.foolbox_pgd:.1f} |"
+        assert line in (root / "docs/audit-methods.md").read_text("utf-8")
 
 
 @pytest.mark.parametrize(

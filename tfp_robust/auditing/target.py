@@ -1,5 +1,6 @@
 """Any model as the three predictors that an audit needs."""
 
+import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
@@ -96,6 +97,10 @@ def _checked(target: Target, images: np.ndarray, labels: np.ndarray) -> Target:
 
 def _eager(fed: feeding.Fed, calls: int) -> Predictor:
     """Tracing a stranger's code would fail on NumPy, or freeze its noise. `py_function` keeps it eager."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    threads = tf.config.threading.get_inter_op_parallelism_threads() or int(os.getenv("TF_NUM_INTEROP_THREADS", 0))
+    if (threads or cores) == 1:  # a compiled model inside `py_function` would wait for that one thread for ever
+        raise InputError("auditing this model needs two of TensorFlow's threads: set TF_NUM_INTEROP_THREADS=2")
 
     def run(images: tf.Tensor) -> tf.Tensor:
         # The zero gives a gradient of the right shape to a model that has none.

@@ -1,0 +1,51 @@
+"""The examples in the README and the docs. Those that need real data or minutes only have their options checked."""
+
+import re
+import shlex
+from importlib import import_module
+from pathlib import Path
+
+import pytest
+from markdown_it import MarkdownIt
+
+from tfp_robust.study.audits import AuditSettings
+from tfp_robust.study.settings import Settings, resolve
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def run_command(name, arguments, monkeypatch):
+    module = import_module(f"pipelines.{name}")
+    if "--model" in arguments and "PATH" not in arguments:
+        module.main(arguments)
+        return
+
+    def check(**options):
+        resolve(None, AuditSettings if name == "audit" else Settings, **options)
+        raise SystemExit(0)
+
+    with monkeypatch.context() as patch, pytest.raises(SystemExit, match=r"^0$"):
+        patch.setattr(module, "run", check)
+        module.main(arguments)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_examples_run_and_links_lead_somewhere(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "saved_models").mkdir()
+    (tmp_path / "saved_models/examples").symlink_to(ROOT / "saved_models/examples")
+    text = page.read_text("utf-8")
+    for block in MarkdownIt().parse(text):
+        if block.info == "python":
+            exec(block.content, {})
+        elif block.info == "toml":
+            (tmp_path / "example.toml").write_text(block.content)
+            resolve(tmp_path / "example.toml")
+        elif block.type == "code_block":
+            for name, rest in re.findall(r"^python -m pipelines\.(\w+)(.*)", block.content.replace("\\\n", ""), re.M):
+                run_command(name, shlex.split(rest, comments=True), monkeypatch)
+    for link, anchor in re.findall(r'(?:\]\(|src=")(?!https:)([^)"#]*)#?([^)"]*)', re.sub("(?s)```.*?```", "", text)):
+        target = page.parent / link if link else page
+        assert target.exists()
+        assert not anchor or re.search(f"(?im)^#+ {anchor.replace('-', '.')}$", target.read_text("utf-8"))
