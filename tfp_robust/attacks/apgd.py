@@ -5,9 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-import tensorflow as tf
 
-from tfp_robust.attacks.objectives import CrossEntropy, Objective, ascent
+from tfp_robust.attacks.objectives import CrossEntropy, Objective, ascent, ranked_rivals
 from tfp_robust.attacks.threat import Attack, Submit, Threat, per_image
 from tfp_robust.options import Count, options
 from tfp_robust.predictive import Predictor
@@ -154,6 +153,4 @@ class APGD(Attack):
     def _targets(self, predictor: Predictor, images: np.ndarray, labels: np.ndarray) -> np.ndarray:
         if self.rival is None:
             return np.full_like(labels, -1)
-        scores = predictor.scores(tf.constant(images)).numpy()
-        scores[np.arange(len(labels)), labels] = np.inf
-        return np.argsort(-scores, axis=1)[:, min(self.rival, scores.shape[1] - 1)]
+        return ranked_rivals(predictor, images, labels)[:, : self.rival][:, -1]

@@ -6,7 +6,7 @@ import numpy as np
 import tensorflow as tf
 from pydantic import Field
 
-from tfp_robust.attacks.objectives import CLEARANCE, query
+from tfp_robust.attacks.objectives import CLEARANCE, query, ranked_rivals
 from tfp_robust.attacks.threat import MinimalAttack
 from tfp_robust.options import Count, NonNegative, options
 from tfp_robust.predictive import Predictor
@@ -31,9 +31,7 @@ class DeepFool(MinimalAttack):
     overshoot: NonNegative = 0.02
 
     def search(self, predictor: Predictor, images: np.ndarray, labels: np.ndarray) -> np.ndarray:
-        scores = predictor.scores(tf.constant(images)).numpy()
-        scores[np.arange(len(labels)), labels] = np.inf
-        rivals = np.argsort(-scores, axis=1)[:, 1 : self.candidates]
+        rivals = ranked_rivals(predictor, images, labels)[:, : self.candidates - 1]
         current, total, active = images.copy(), np.zeros_like(images), np.arange(len(images))
         for _ in range(self.steps):
             active = active[query(predictor, current[active], labels[active]) > -CLEARANCE]

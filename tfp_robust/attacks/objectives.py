@@ -112,6 +112,13 @@ def query(predictor: Predictor, images: np.ndarray, labels: np.ndarray) -> np.nd
     return margin(predictor.scores(tf.constant(images)), labels).numpy()
 
 
+def ranked_rivals(predictor: Predictor, images: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """Each image's wrong classes, `[batch, classes - 1]`, the likeliest first."""
+    scores = predictor.scores(tf.constant(images)).numpy()
+    scores[np.arange(len(labels)), labels] = np.inf
+    return np.argsort(-scores, axis=1)[:, 1:]
+
+
 @lru_cache(maxsize=4)  # CleverHans traces again for each new callable
 def unsaturated(predictor: Predictor) -> Callable[[tf.Tensor], tf.Tensor]:
     """The predictor's scores, with the top class's lead cut to `MAX_LEAD` by a constant.
