@@ -115,7 +115,8 @@ def check(
     """One verdict for each key of `catalog.CHECKS`."""
     images, labels = ledger.images, ledger.labels
     logits = target.deployed(tf.constant(images[batches(images)[0]])).numpy()
-    left = int(ledger.worst(UNBOUNDED, [*WHITE_BOX, "unbounded"]).correct.sum())
+    unbounded = ledger.worst(UNBOUNDED, [*WHITE_BOX, "unbounded"])
+    left = int((unbounded.correct & unbounded.seen_correct).sum())  # a success that other draws undo is no failure
     verdicts = {
         "accuracy": _beats_guessing(ledger.clean.label.to_numpy(), labels),
         "softmax": _one_softmax(logits),
