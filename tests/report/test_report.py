@@ -74,7 +74,8 @@ def rebuilt(root, start, tmp_path_factory):
     return out
 
 
-@pytest.mark.parametrize(("dataset", "pipeline"), [("gtsrb", "paper"), ("planesnet", "paper"), ("gtsrb", "audit")])
+@pytest.mark.parametrize("dataset", ["gtsrb", "planesnet"])
+@pytest.mark.parametrize("pipeline", ["paper", "audit"])
 def test_published_reports_follow_from_their_records(root, rebuilt, dataset, pipeline):
     def texts(base):
         folder = base / f"reports/published-{dataset}/{pipeline}"
@@ -93,8 +94,9 @@ def test_published_reports_compile_with_the_papers_figures(rebuilt, compile_repo
     assert figure in compile_report(rebuilt / f"reports/published-{dataset}/paper")
 
 
-def test_the_published_audit_compiles(rebuilt, compile_report):
-    assert "Findings" in compile_report(rebuilt / "reports/published-gtsrb/audit")
+@pytest.mark.parametrize("dataset", ["gtsrb", "planesnet"])
+def test_published_audits_compile(rebuilt, compile_report, dataset):
+    assert "Findings" in compile_report(rebuilt / f"reports/published-{dataset}/audit")
 
 
 @pytest.mark.parametrize("dataset", ["gtsrb", "planesnet"])
