@@ -2,6 +2,9 @@ from pathlib import Path
 
 from setuptools import find_packages, setup
 
+CLUSTER = ["dask[distributed]>=2025.1", "cryptography"]
+BENCHMARK = ["adversarial-robustness-toolbox~=1.20", "foolbox~=3.3"]
+
 setup(
     name="tfp-robust",
     version="0.2.0",
@@ -33,5 +36,9 @@ setup(
         "importlib_resources",  # tensorflow-datasets needs it and does not say so
         "setuptools",  # gives TFP the distutils that Python 3.12 lacks
     ],
-    extras_require={"dev": ["foolbox", "hypothesis", "mypy", "pytest", "ruff", "scikit-image"]},
+    extras_require={
+        "cluster": CLUSTER,
+        "benchmark": BENCHMARK,
+        "dev": [*CLUSTER, *BENCHMARK, "hypothesis", "mypy", "pytest", "pytest-xdist", "ruff", "scikit-image"],
+    },
 )

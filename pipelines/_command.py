@@ -1,13 +1,11 @@
-"""What the commands share: their options, their silence about TensorFlow, and their way of failing."""
+"""What the commands share: their options and their way of failing."""
 
 import argparse
 import logging
-import os
 import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from importlib import import_module
 from pathlib import Path
 from typing import NoReturn
 
@@ -34,10 +32,7 @@ class Parser(argparse.ArgumentParser):
     def add_list(self, option: str, metavar: str, help: str) -> None:
         self.add_argument(option, nargs="+", action="extend", metavar=metavar, help=help)
 
-    def add_study_options(self, *, epsilons: str, attacks: str = "to make") -> None:
-        def number_or_all(text: str) -> int | str:
-            return text if text == "all" else int(text)
-
+    def add_common_options(self) -> None:
         self.add_argument(
             "--dataset", metavar="NAME", help=f"{', '.join(catalog.DATASETS)} or tfds:NAME (default: digits)"
         )
@@ -45,6 +40,18 @@ class Parser(argparse.ArgumentParser):
         self.add_argument(
             "--preset", metavar="NAME", help="quick (minutes; default), cpu (the published runs) or full (for a GPU)"
         )
+        self.add_argument("--seed", type=int, metavar="N", help="default: 0")
+        self.add_argument(
+            "--config", type=Path, metavar="FILE.toml", help="any setting; options given here override it"
+        )
+        self.add_argument("--out", type=Path, metavar="DIR", help="holds saved_models/ and reports/ (default: .)")
+        self.add_argument("--name", help="the study's folder name (default: DATASET-PRESET)")
+
+    def add_study_options(self, *, epsilons: str, attacks: str = "to make") -> None:
+        def number_or_all(text: str) -> int | str:
+            return text if text == "all" else int(text)
+
+        self.add_common_options()
         self.add_argument("--repeats", type=int, metavar="N", help="times to train and attack everything")
         models = ", ".join(catalog.PAPER_MODELS | catalog.BASELINES)
         self.add_list(
@@ -54,32 +61,15 @@ class Parser(argparse.ArgumentParser):
         self.add_list("--attacks", "NAME", f"any of {', '.join(catalog.ATTACKS)}, or none, {attacks}")
         self.add_list("--epsilons", "E", f"budgets such as 8/255 or 0.03 (default: {epsilons})")
         self.add_argument("--test-images", type=number_or_all, metavar="N", help="test images to attack, or all")
-        self.add_argument("--seed", type=int, metavar="N", help="default: 0")
-        self.add_argument(
-            "--config", type=Path, metavar="FILE.toml", help="any setting; options given here override it"
-        )
-        self.add_argument("--out", type=Path, metavar="DIR", help="holds saved_models/ and reports/ (default: .)")
-        self.add_argument("--name", help="the study's folder name (default: DATASET-PRESET)")
-
-
-def import_tensorflow_quietly() -> None:
-    """TensorFlow's C++ side logs before it reads its log level, so the import runs with standard error shut."""
-    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-    stderr = os.dup(2)
-    try:
-        with open(os.devnull, "w") as nowhere:
-            os.dup2(nowhere.fileno(), 2)
-        import_module("tensorflow").config.list_physical_devices()
-    finally:
-        os.dup2(stderr, 2)
-        os.close(stderr)
-    for name in ("tensorflow", "absl"):
-        logging.getLogger(name).setLevel(logging.ERROR)
+        self.add_argument("--workers", type=int, metavar="N", help="run the jobs on this many local Dask workers")
+        self.add_argument("--scheduler", metavar="ADDRESS", help="or on a Dask cluster whose workers share --out")
 
 
 @contextmanager
 def one_line_errors() -> Iterator[None]:
-    logging.basicConfig(format="warning: %(message)s")
+    handler = logging.StreamHandler()
+    handler.setLevel(logging.WARNING)  # Dask lowers its own loggers' level
+    logging.basicConfig(format="warning: %(message)s", handlers=[handler])
     try:
         yield
     except (InputError, OSError) as error:

@@ -6,7 +6,8 @@ import argparse
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from pipelines._command import Parser, import_tensorflow_quietly, one_line_errors
+from pipelines._command import Parser, one_line_errors
+from tfp_robust.quiet import import_tensorflow_quietly
 
 if TYPE_CHECKING:
     from tfp_robust.report import Audit
@@ -15,29 +16,21 @@ if TYPE_CHECKING:
 def run(config: Path | str | None = None, **options: Any) -> Audit:
     """Run the audit, or what is left of it. The options are those of the command line and the TOML file."""
     from tfp_robust import report
-    from tfp_robust.files import write_json
     from tfp_robust.study import audits, records
-    from tfp_robust.study.jobs import exclusive, load_data
+    from tfp_robust.study.jobs import exclusive, runner
     from tfp_robust.study.progress import Progress
+    from tfp_robust.study.repeat import load_data
     from tfp_robust.study.settings import resolve
 
     settings = resolve(config, audits.AuditSettings, **options)
-    folder = settings.out / "reports" / settings.study / "audit"
-    with Progress() as progress:
+    folder = settings.report_folder("audit")
+    with runner(settings) as run_jobs, Progress() as progress:
         dataset = load_data(settings, progress)
-        jobs = dict(audits.jobs(settings, dataset, progress))
-        manifest = records.manifest("audit", settings, dataset, list(jobs))
+        names, jobs = (audits.own if settings.model else audits.study)(settings, dataset, progress)
         with exclusive(settings, progress):
             folder.mkdir(parents=True, exist_ok=True)
-            missing = [name for name in jobs if not (folder / name).exists()]
-            for name in progress.each("Auditing", missing, _subject):
-                with progress.job(f"  {_subject(name)}") as update:
-                    write_json(folder / name, jobs.pop(name)(update))  # popped, so that its model can be freed
-            return report.publish(report.Audit.read(folder, manifest))
-
-
-def _subject(record: str) -> str:
-    return Path(record).name.rpartition("-")[0]
+            run_jobs(settings, dataset, jobs, progress)
+            return report.publish(report.Audit.read(folder, records.manifest("audit", settings, dataset, names)))
 
 
 def main(arguments: list[str] | None = None) -> None:

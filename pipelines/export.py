@@ -2,7 +2,8 @@
 
 from pathlib import Path
 
-from pipelines._command import Parser, import_tensorflow_quietly, one_line_errors
+from pipelines._command import Parser, one_line_errors
+from tfp_robust.quiet import import_tensorflow_quietly
 
 
 def main(arguments: list[str] | None = None) -> None:

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from itertools import product
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from pipelines._command import Parser, import_tensorflow_quietly, one_line_errors
+from pipelines._command import Parser, one_line_errors
+from tfp_robust.quiet import import_tensorflow_quietly
 
 if TYPE_CHECKING:
     from tfp_robust.report import Results
@@ -17,34 +17,25 @@ def run(config: Path | str | None = None, **options: Any) -> Results:
     # These take seconds to import, and `--help` should not wait for them.
     from tfp_robust import report
     from tfp_robust.study import records
-    from tfp_robust.study.jobs import Repeat, exclusive, load_data
+    from tfp_robust.study.jobs import exclusive, runner
     from tfp_robust.study.progress import Progress
+    from tfp_robust.study.repeat import Repeat, load_data
     from tfp_robust.study.settings import Settings, resolve
 
     settings = resolve(config, Settings, **options)
-    folder = settings.out / "reports" / settings.study / "paper"
-    with Progress() as progress:
+    folder = settings.report_folder("paper")
+    with runner(settings) as run_jobs, Progress() as progress:
         dataset = load_data(settings, progress)
         names = [records.record_name(settings, dataset, index) for index in range(settings.repeats)]
         with exclusive(settings, progress):
             folder.mkdir(parents=True, exist_ok=True)
+            jobs = []
             for index, name in enumerate(names):
-                done = (folder / name).exists()
-                progress.say(f"Repeat {index + 1} of {settings.repeats}" + (" is stored already" if done else ""))
-                if done:
-                    continue
-                repeat = Repeat(settings, dataset, index, progress)
-                record = records.Record(repeat)
-                untrained = [kind for kind in settings.models if not repeat.model_folder(kind).exists()]
-                for kind in progress.each("Training", untrained):
-                    repeat.model(kind)
-                for condition in progress.each("Scoring", ["clean", *settings.perturbations]):
-                    record.score(repeat.clean(repeat.scored) if condition == "clean" else repeat.perturbed(condition))
-                record.illustrate(repeat.clean(repeat.attacked), "attacks")
-                sets = list(product(settings.epsilons, settings.attacks))
-                for epsilon, attack in progress.each("Attacking", sets, "{0[1]} at {0[0]:.3g}".format):
-                    record.score(repeat.adversarial(attack, epsilon))
-                record.write(folder / name)
+                if (folder / name).exists():
+                    progress.say(f"Repeat {index + 1} of {settings.repeats} is stored already")
+                else:
+                    jobs += records.jobs(Repeat(settings, dataset, index, progress), name)
+            run_jobs(settings, dataset, jobs, progress)
             return report.publish(report.Results.read(folder, records.manifest("paper", settings, dataset, names)))
 
 

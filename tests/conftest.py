@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from pipelines._command import import_tensorflow_quietly
+from tfp_robust.quiet import import_tensorflow_quietly
 
 import_tensorflow_quietly()
 

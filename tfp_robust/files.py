@@ -2,18 +2,21 @@
 
 import hashlib
 import json
+import math
 import os
 import shutil
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 from filelock import FileLock
+from numpy.lib import format as npy
 from pydantic_core import to_jsonable_python
 
+from tfp_robust.arrays import Array, Lazy, batches, spill
 from tfp_robust.errors import InputError
 
 
@@ -22,8 +25,18 @@ def digest(*parts: object) -> str:
     return hashlib.sha256(json.dumps(to_jsonable_python(parts), sort_keys=True).encode()).hexdigest()[:16]
 
 
-def digest_arrays(*arrays: np.ndarray) -> str:
-    return digest([(array.shape, hashlib.sha256(np.ascontiguousarray(array).data).hexdigest()) for array in arrays])
+def _pieces(array: Array) -> Iterator[bytes]:
+    return (array[rows].tobytes() for rows in (batches(array) if isinstance(array, Lazy) else [slice(None)]))
+
+
+def digest_arrays(*arrays: Array) -> str:
+    hashes = []
+    for array in arrays:
+        running = hashlib.sha256()
+        for piece in _pieces(array):
+            running.update(piece)
+        hashes.append((array.shape, running.hexdigest()))
+    return digest(hashes)
 
 
 def digest_files(path: Path) -> str:
@@ -33,6 +46,11 @@ def digest_files(path: Path) -> str:
         with file.open("rb") as stream:
             hashes.append(hashlib.file_digest(stream, "sha256").hexdigest())
     return digest(hashes)
+
+
+def digest_source() -> str:
+    """A hash of this library's code."""
+    return digest([file.read_text("utf-8") for file in sorted(Path(__file__).parent.rglob("[!.]*.py"))])
 
 
 def derive_seed(*parts: object) -> int:
@@ -102,13 +120,36 @@ def read_json(path: Path, *, version: int) -> dict[str, Any]:
 
 
 def write_arrays(path: Path, arrays: dict[str, Any]) -> None:
-    with atomic(path) as scratch, scratch.open("wb") as stream:
-        np.savez(stream, allow_pickle=False, **arrays)
+    """The file that `np.savez` writes, without holding a lazy array whole."""
+    with atomic(path) as scratch, zipfile.ZipFile(scratch, "w") as archive:
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as stream:
+                if isinstance(array, Lazy):
+                    header = npy.header_data_from_array_1_0(array[:0]) | {"shape": array.shape}
+                    npy.write_array_header_1_0(stream, header)
+                    stream.writelines(_pieces(array))
+                else:
+                    npy.write_array(stream, np.asarray(array), allow_pickle=False)
 
 
-def read_arrays(path: Path) -> dict[str, np.ndarray]:
+def _parts(stream: IO[bytes]) -> Iterator[np.ndarray]:
+    npy.read_magic(stream)
+    shape, by_column, dtype = npy.read_array_header_1_0(stream)
+    if by_column:
+        raise ValueError
+    for _ in range(shape[0]):
+        yield np.frombuffer(stream.read(math.prod(shape[1:]) * dtype.itemsize), dtype).reshape(1, *shape[1:])
+
+
+def read_arrays(path: Path, *, lazy: str | None = None) -> dict[str, Any]:
+    """The arrays of an `.npz` file. The one called `lazy` is not held in memory."""
+    arrays: dict[str, Any] = {}
     try:
-        with path.open("rb") as stream:
-            return dict(np.load(stream, allow_pickle=False))
+        with zipfile.ZipFile(path) as archive:
+            for entry in archive.namelist():
+                name = entry.removesuffix(".npy")
+                with archive.open(entry) as stream:
+                    arrays[name] = spill(_parts(stream)) if name == lazy else npy.read_array(stream, allow_pickle=False)
     except (ValueError, TypeError, EOFError, zipfile.BadZipFile):
         raise InputError(f"{path} is damaged: it is not an archive of plain arrays") from None
+    return arrays

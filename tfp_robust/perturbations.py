@@ -9,17 +9,15 @@ from typing import Self
 
 import numpy as np
 
+from tfp_robust.arrays import Array, batches, collect
 from tfp_robust.options import NonNegative, Positive, Share, options
-from tfp_robust.predictive import batches
 
 __all__ = ["Erase", "EraseColor", "Gaussian", "Poisson", "SaltPepper", "Speckle", "perturb"]
 
 
-def perturb(
-    method: Callable[[np.ndarray, np.random.Generator], np.ndarray], images: np.ndarray, seed: int
-) -> np.ndarray:
+def perturb(method: Callable[[np.ndarray, np.random.Generator], np.ndarray], images: Array, seed: int) -> Array:
     rng = np.random.default_rng(seed)
-    return np.concatenate([method(images[rows], rng) for rows in batches(images)])
+    return collect((method(images[rows], rng) for rows in batches(images)), like=images)
 
 
 def _clip(images: np.ndarray) -> np.ndarray:

@@ -1,24 +1,19 @@
 """From sampled logits to a prediction and its uncertainty."""
 
 from collections.abc import Callable
+from functools import partial, wraps
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
+from tfp_robust.arrays import Array, batches, by_batch
+
 __all__ = ["Predictor", "log_mean_probability", "summarize", "uncertainty"]
 
 
-def batches(images: np.ndarray) -> list[slice]:
-    """Passes of 256 images, or of fewer if they are larger than 32x32.
-
-    The images of a pass share weight draws, so its size is part of the method and not a setting.
-    """
-    size = min(max(256 * 32 * 32 // (images.shape[1] * images.shape[2]), 1), 256)
-    return [slice(start, min(start + size, len(images))) for start in range(0, len(images), size)]
-
-
-def check_images(images: np.ndarray) -> None:
-    if images.dtype != np.float32 or not 0 <= images.min() <= images.max() <= 1:
+def check_images(images: Array) -> None:
+    if images.dtype != np.float32 or not by_batch(lambda x: [0 <= x.min() <= x.max() <= 1], images).all():
         raise ValueError("images must be float32 in [0, 1]; tfp_robust.data.to_unit converts uint8")
 
 
@@ -54,20 +49,43 @@ def summarize(logits: tf.Tensor) -> dict[str, tf.Tensor]:
     return prediction | uncertainty(logits)
 
 
+def traced(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Compile `function(predictor, *batches, **constants)` once for all batch sizes.
+
+    The graph is kept on the predictor and freed with it. A module's own `tf.function` would keep every model alive.
+    """
+
+    @wraps(function)
+    def call(predictor: "Predictor", *arrays: Any, **constants: Any) -> Any:
+        tensors = [tf.convert_to_tensor(array) for array in arrays]
+        key = function, *((tensor.dtype, *tensor.shape[1:]) for tensor in tensors), *constants.items()
+        if key not in predictor.traces:
+            signature = [tf.TensorSpec([None, *tensor.shape[1:]], tensor.dtype) for tensor in tensors]
+            bound = partial(function, predictor, **constants)
+            predictor.traces[key] = tf.function(lambda *inputs: bound(*inputs), input_signature=signature)
+        return predictor.traces[key](*tensors)
+
+    return call
+
+
 class Predictor:
     """Maps float32 images in [0, 1] to sampled logits `[draws, batch, ..., classes]`.
 
     `sample(images, seed)` takes all its noise from `seed`, an int32 pair. Each call of the predictor hands it the
     next seed of a stream that lives in a variable. Draws are therefore fresh inside anyone's `tf.function`, and
-    `reseed` makes them repeatable without tracing again.
+    `reseed` makes them repeatable without tracing again. An `eager` sample runs in `tf.py_function`, which gives only
+    one gradient for each pass.
     """
 
-    def __init__(self, sample: Callable[[tf.Tensor, tf.Tensor], tf.Tensor], *, seed: int = 0) -> None:
-        self._sample = sample
+    def __init__(
+        self, sample: Callable[[tf.Tensor, tf.Tensor], tf.Tensor], *, seed: int = 0, eager: bool = False
+    ) -> None:
+        self._sample, self.eager = sample, eager
         self._stream = tf.random.Generator.from_seed(seed)
         self._varies: bool | None = None
+        self.traces: dict[Any, Callable[..., Any]] = {}
 
-    def varies(self, images: np.ndarray) -> bool:
+    def varies(self, images: Array) -> bool:
         """Whether two passes differ by more than rounding. It is tried once, on the first images given."""
         if self._varies is None:
             first, second = (self._sample(tf.constant(images[:16]), tf.constant([i, i])) for i in range(2))
@@ -80,7 +98,7 @@ class Predictor:
         def sample(images: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
             return tf.concat([self._sample(images, part) for part in tf.unstack(tf.random.split(seed, times))], axis=0)
 
-        return Predictor(sample)
+        return Predictor(sample, eager=self.eager)
 
     def reseed(self, seed: int) -> None:
         self._stream.reset_from_seed(seed)
@@ -88,17 +106,17 @@ class Predictor:
     def __call__(self, images: tf.Tensor) -> tf.Tensor:
         return self._sample(images, self._stream.uniform_full_int([2], tf.int32))
 
-    @tf.function(reduce_retracing=True)
+    @traced
     def scores(self, images: tf.Tensor) -> tf.Tensor:
         """Log of the mean probability, `[batch, ..., classes]`."""
         return log_mean_probability(self(images))
 
-    def predict(self, images: np.ndarray) -> dict[str, np.ndarray]:
+    def predict(self, images: Array) -> dict[str, np.ndarray]:
         """`summarize` for any number of images."""
         check_images(images)
-        parts = [self._summary(tf.constant(images[rows])) for rows in batches(images)]
+        parts = [self._summary(images[rows]) for rows in batches(images)]
         return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
-    @tf.function(reduce_retracing=True)
+    @traced
     def _summary(self, images: tf.Tensor) -> dict[str, tf.Tensor]:
         return summarize(self(images))

@@ -139,13 +139,15 @@ def test_images_without_any_gradient_are_counted_and_do_not_pass_as_robust(name)
 def test_black_box_attacks_need_only_scores_and_spend_their_whole_budget(linear, name, settings, queries):
     seen = []
 
-    class Oracle:
-        def scores(self, images):
-            seen.append(len(images))
-            return linear.logits(images.numpy())
+    def answer(images):
+        seen.append(len(images))
+        return linear.logits(images)
 
-    made = catalog.build(name, **settings)(Oracle(), IMAGES, linear.labels, THREAT)
-    assert seen == [len(IMAGES)] * queries
+    oracle = Predictor(lambda x, seed: tf.ensure_shape(tf.numpy_function(answer, [x], tf.float32), [None, 2])[None])
+    oracle.varies(IMAGES)
+    seen.clear()
+    made = catalog.build(name, **settings)(oracle, IMAGES, linear.labels, THREAT)
+    assert sum(seen) == len(IMAGES) * queries
     assert linear.share_of_best_drop(made).mean() > 0.1
 
 

@@ -2,8 +2,12 @@ import numpy as np
 import pytest
 import tensorflow as tf
 import tf_keras
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import array_shapes
+from tensorflow_probability import distributions as tfd
 
-from tfp_robust.models.layers import CONVOLUTIONS, DENSE
+from tfp_robust.models.layers import CONVOLUTIONS, DENSE, standard_normal
 
 SCALE = 0.3
 CASES = [
@@ -68,3 +72,20 @@ def test_lrt_has_finite_gradients_for_a_row_of_zeros():
         tape.watch(zeros)
         outputs = layer(zeros, tf.constant([1, 1]))
     assert all(np.isfinite(gradient).all() for gradient in tape.gradient(outputs, [zeros, *layer.trainable_variables]))
+
+
+@given(array_shapes(max_dims=4), st.integers(0, 2**31 - 1))
+def test_the_fast_normals_are_tensorflows_own(shape, seed):
+    ours = standard_normal(tf.TensorShape(shape), tf.constant([seed, 1]))
+    np.testing.assert_allclose(ours, tf.random.stateless_normal(shape, [seed, 1]), atol=1e-5)
+
+
+@pytest.mark.parametrize(("shape", "kind"), CASES)
+def test_the_kls_gradient_is_that_of_tfps_formula(shape, kind):
+    layer, inputs, _ = make(shape, kind)
+    with tf.GradientTape(persistent=True) as tape:
+        layer(inputs, tf.constant([1, 1]))
+        losses = sum(layer.losses), tf.reduce_sum(layer.posterior.kl_divergence(tfd.Normal(0.0, 1.0)))
+    ours, theirs = (tape.gradient(loss, layer.trainable_variables, unconnected_gradients="zero") for loss in losses)
+    for first, second in zip(ours, theirs, strict=True):
+        np.testing.assert_allclose(first, second, atol=1e-5)

@@ -71,7 +71,7 @@ def test_after_kill_9_two_runs_at_once_give_the_uninterrupted_results(study, tin
         assert process.returncode == 0, errors
         assert str(tmp_path / REPORT / "README.md") in output
         assert "deepfool 0.15" in output
-        progress = ("Repeat", "Training", "Scoring", "Attacking", "Waiting")
+        progress = ("Repeat", "Training", "Scoring", "Attacking", "Recording", "Waiting")
         assert [line for line in errors.splitlines() if not line.startswith(progress)] == []
     assert (tmp_path / REPORT / "results.csv").read_text() == (study / REPORT / "results.csv").read_text()
 
@@ -131,7 +131,7 @@ def test_bad_input_stops_before_anything_is_written(tmp_path, monkeypatch, argum
     assert not list(tmp_path.iterdir())
 
 
-@pytest.mark.parametrize("command", ["paper", "audit", "export", "report"])
+@pytest.mark.parametrize("command", ["paper", "audit", "benchmark", "export", "report"])
 def test_help_loads_nothing_heavy(start, command):
     output, imports = start("-X", "importtime", "-m", "pipelines", command, "--help").communicate()
     assert output.startswith(f"usage: tfp-robust {command}")

@@ -8,6 +8,11 @@ class Adam:
         self._rate, self._steps = learning_rate, 0
         self._mean = self._square = np.zeros((), np.float32)
 
+    def keep(self, rows: np.ndarray) -> None:
+        """Forget the other rows."""
+        if self._steps:
+            self._mean, self._square = self._mean[rows], self._square[rows]
+
     def step(self, gradient: np.ndarray) -> np.ndarray:
         """The change that descends `gradient`."""
         self._steps += 1

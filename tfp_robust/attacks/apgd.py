@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tfp_robust.attacks.objectives import CrossEntropy, Objective, ascent, ranked_rivals
+from tfp_robust.attacks.stopping import Remaining
 from tfp_robust.attacks.threat import Attack, Submit, Threat, per_image
 from tfp_robust.options import Count, options
 from tfp_robust.predictive import Predictor
@@ -14,15 +15,11 @@ from tfp_robust.predictive import Predictor
 CHECKPOINTS = (0.22, 0.41, 0.57, 0.70, 0.80, 0.87, 0.93, 0.99)
 """Shares of the steps after which an image's step may be halved."""
 
-PATIENCE = 3
-"""Steps in a row on which a random model must be fooled before its image stops, so that luck does not stop it."""
-
 
 @dataclass
 class _Climb:
     """The state of the images that are still under attack. Every field has one row for each."""
 
-    rows: np.ndarray
     point: np.ndarray
     previous: np.ndarray
     gradient: np.ndarray
@@ -33,7 +30,6 @@ class _Climb:
     size: np.ndarray
     rises: np.ndarray  # steps since the last checkpoint that raised the loss
     stale: np.ndarray  # neither the size nor the best loss has changed since the last checkpoint
-    streak: np.ndarray
 
     @classmethod
     def start(cls, point: np.ndarray, size: np.ndarray) -> "_Climb":
@@ -41,7 +37,6 @@ class _Climb:
             return np.full(len(point), value)
 
         return cls(
-            rows=np.arange(len(point)),
             point=point,
             previous=point,
             gradient=np.zeros_like(point),
@@ -52,7 +47,6 @@ class _Climb:
             size=size,
             rises=each(0),
             stale=each(False),
-            streak=each(0),
         )
 
     def observe(self, loss: np.ndarray, gradient: np.ndarray, *, trust: np.ndarray | bool) -> None:
@@ -123,19 +117,15 @@ class APGD(Attack):
         seed: int,
     ) -> np.ndarray:
         noisy, targets, result = predictor.varies(images), self._targets(predictor, images, labels), images.copy()
-        noise = np.random.default_rng(seed).random(images.shape, np.float32) * 2 - 1
-        start = images + self.random_start * per_image(budgets) * (
-            noise if threat.norm == "linf" else threat.unit(noise)
-        )
-        climb = _Climb.start(threat.project(start, images, budgets), 2 * budgets)
+        climb = _Climb.start(threat.random_start(images, seed, budgets * self.random_start), 2 * budgets)
+        remaining = Remaining(len(images), noisy=noisy)
         checkpoints, reviewed = {math.ceil(share * self.steps) for share in CHECKPOINTS}, 0
         for step in range(self.steps + 1):
-            rows = climb.rows
+            rows = remaining.rows
             loss, gradient, reached = ascent(predictor, self.objective, climb.point, labels[rows], targets[rows])
             reached &= self.stop
             climb.observe(loss, gradient, trust=reached | noisy)
-            climb.streak = (climb.streak + 1) * reached
-            done = (climb.streak >= (PATIENCE if noisy else 1)) | (step == self.steps)
+            done = ~remaining.keep(reached) | (step == self.steps)
             result[rows[done]] = climb.best[done]
             if done.all():
                 break
@@ -143,7 +133,7 @@ class APGD(Attack):
             if step in checkpoints:
                 climb.review(step - reviewed)
                 reviewed = step
-            point, around = climb.point, (images[climb.rows], budgets[climb.rows])
+            point, around = climb.point, (images[remaining.rows], budgets[remaining.rows])
             ahead = threat.project(point + per_image(climb.size) * threat.unit(climb.gradient), *around)
             if step:
                 ahead = threat.project(point + 0.75 * (ahead - point) + 0.25 * (point - climb.previous), *around)

@@ -5,25 +5,20 @@ import tensorflow as tf
 
 from tfp_robust.attacks.adam import Adam
 from tfp_robust.attacks.objectives import margin, query
-from tfp_robust.attacks.threat import MinimalAttack
+from tfp_robust.attacks.threat import MinimalAttack, per_image
 from tfp_robust.options import Count, NonNegative, Positive, options
-from tfp_robust.predictive import Predictor
+from tfp_robust.predictive import Predictor, traced
 
 INSIDE = 0.999
 """Pulls black and white pixels in from tanh's asymptotes, where they could never move."""
 
 
-@tf.function(reduce_retracing=True)
-def _evaluate(
-    predictor: Predictor, w: tf.Tensor, images: tf.Tensor, labels: tf.Tensor, constants: tf.Tensor, confidence: float
-) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor, tf.Tensor]:
+@traced
+def _margin(predictor: Predictor, images: tf.Tensor, labels: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     with tf.GradientTape() as tape:
-        tape.watch(w)
-        candidates = (tf.tanh(w) + 1) / 2
-        squared_distance = tf.reduce_sum(tf.square(candidates - images), axis=[1, 2, 3])
-        shortfall = margin(predictor.scores(candidates), labels) + confidence
-        loss = squared_distance + constants * tf.nn.relu(shortfall)
-    return candidates, squared_distance, shortfall < 0, tape.gradient(loss, w)
+        tape.watch(images)
+        margins = margin(predictor.scores(images), labels)
+    return margins, tape.gradient(margins, images, unconnected_gradients="zero")
 
 
 @options
@@ -40,20 +35,43 @@ class CarliniWagner(MinimalAttack):
     confidence: NonNegative = 0.001  # above zero, so that rounding cannot undo a success
 
     def search(self, predictor: Predictor, images: np.ndarray, labels: np.ndarray) -> np.ndarray:
-        best = images.copy()
-        best_distance = np.where(query(predictor, images, labels) < -self.confidence, 0, np.inf)
+        found = images.copy()
+        if (right := query(predictor, images, labels) >= -self.confidence).any():
+            found[right] = self._search(predictor, images[right], labels[right])
+        return found
+
+    def _search(self, predictor: Predictor, images: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        best, best_distance = images.copy(), np.full(len(images), np.inf)
         constants = np.full(len(images), self.initial_constant, np.float32)
         low, high = np.zeros_like(constants), np.full_like(constants, np.inf)
         for _ in range(self.rounds):
             w, adam = np.arctanh((2 * images - 1) * INSIDE), Adam(self.learning_rate)
-            succeeded = np.zeros(len(images), bool)
+            fooled, succeeded = np.zeros((2, len(images)), bool)
             for _ in range(self.steps):
-                outputs = _evaluate(predictor, *map(tf.constant, (w, images, labels, constants)), self.confidence)
-                candidates, distance, fooled, gradient = (output.numpy() for output in outputs)
+                candidates = (np.tanh(w) + 1) / 2
+                fooled, slope = self._hinge(predictor, candidates, labels, fooled)
+                change = candidates - images
+                distance = np.square(change).sum(axis=(1, 2, 3))
                 better = fooled & (distance < best_distance)
                 best[better], best_distance[better] = candidates[better], distance[better]
                 succeeded |= fooled
-                w = w + adam.step(gradient)
+                w += adam.step((2 * change + per_image(constants) * slope) * 2 * candidates * (1 - candidates))
             low, high = np.where(succeeded, low, constants), np.where(succeeded, constants, high)
             constants = np.where(np.isinf(high), constants * 10, (low + high) / 2)
         return best
+
+    def _hinge(
+        self, predictor: Predictor, images: np.ndarray, labels: np.ndarray, likely: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Which images fool the model, and the gradient of max(margin + confidence, 0).
+
+        That is zero where they do, so those that are `likely` to are first tried with no backward pass.
+        """
+        fooled, slope = likely.copy(), np.zeros_like(images)
+        if likely.any():
+            fooled[likely] = query(predictor, images[likely], labels[likely]) < -self.confidence
+        if len(rows := np.flatnonzero(~fooled)):
+            margins, slope[rows] = (output.numpy() for output in _margin(predictor, images[rows], labels[rows]))
+            fooled[rows] = margins < -self.confidence
+            slope[fooled] = 0
+        return fooled, slope

@@ -9,17 +9,21 @@ from pydantic import Field
 from tfp_robust.attacks.objectives import CLEARANCE, query, ranked_rivals
 from tfp_robust.attacks.threat import MinimalAttack
 from tfp_robust.options import Count, NonNegative, options
-from tfp_robust.predictive import Predictor
+from tfp_robust.predictive import Predictor, traced
+
+TOGETHER = 9
+"""Rivals that share one forward pass."""
 
 
-@tf.function(reduce_retracing=True)
-def _gap(predictor: Predictor, images: tf.Tensor, labels: tf.Tensor, rivals: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    """The true class's lead over one rival for each image, and its gradient."""
-    with tf.GradientTape() as tape:
+@traced
+def _gaps(predictor: Predictor, images: tf.Tensor, labels: tf.Tensor, rivals: tf.Tensor) -> list[list[tf.Tensor]]:
+    """For each column of `rivals`, the true class's lead over it and that lead's gradient."""
+    with tf.GradientTape(persistent=True) as tape:
         tape.watch(images)
         scores = predictor.scores(images)
-        gap = tf.gather(scores, labels, batch_dims=1) - tf.gather(scores, rivals, batch_dims=1)
-    return gap, tape.gradient(gap, images, unconnected_gradients="zero")
+        leads = tf.gather(scores, labels[:, None], batch_dims=1) - tf.gather(scores, rivals, batch_dims=1)
+        gaps = tf.unstack(leads, axis=1)
+    return [[gap, tape.gradient(gap, images, unconnected_gradients="zero")] for gap in gaps]
 
 
 @options
@@ -45,11 +49,13 @@ class DeepFool(MinimalAttack):
 def _nearest_boundary(predictor: Predictor, images: np.ndarray, labels: np.ndarray, rivals: np.ndarray) -> np.ndarray:
     """The shortest move across a rival's linearized boundary; none where all gradients are zero."""
     move, shortest = np.zeros_like(images), np.full(len(images), np.inf)
-    for rival in rivals.T:
-        gap, gradient = (value.numpy() for value in _gap(predictor, *map(tf.constant, (images, labels, rival))))
-        norm = np.linalg.norm(gradient.reshape(len(images), -1), axis=1)
-        distance = np.divide(gap + 2 * CLEARANCE, norm, out=np.full(len(images), np.inf), where=norm > 0)
-        nearer = distance < shortest
-        shortest[nearer] = distance[nearer]
-        move[nearer] = -gradient[nearer] * (distance[nearer] / norm[nearer])[:, None, None, None]
+    together = 1 if predictor.eager else TOGETHER
+    for first in range(0, rivals.shape[1], together):
+        for pair in _gaps(predictor, images, labels, rivals[:, first : first + together]):
+            gap, gradient = (value.numpy() for value in pair)
+            norm = np.linalg.norm(gradient.reshape(len(images), -1), axis=1)
+            distance = np.divide(gap + 2 * CLEARANCE, norm, out=np.full(len(images), np.inf), where=norm > 0)
+            nearer = distance < shortest
+            shortest[nearer] = distance[nearer]
+            move[nearer] = -gradient[nearer] * (distance[nearer] / norm[nearer])[:, None, None, None]
     return move

@@ -3,25 +3,18 @@
 from collections.abc import Sequence
 
 import numpy as np
-import tensorflow as tf
 
-from tfp_robust.attacks.objectives import fooled, margin
+from tfp_robust.attacks.objectives import look
 from tfp_robust.attacks.square import Square
 from tfp_robust.attacks.threat import Submit, Threat, per_image
 from tfp_robust.options import Count, options
-from tfp_robust.predictive import Predictor, log_mean_probability
+from tfp_robust.predictive import Predictor
 
 ROUND = 10
 """Queries between two fresh looks at the best image."""
 
 L2_STEP = 0.25
 """The length of a square in L2, as a share of the budget."""
-
-
-@tf.function(reduce_retracing=True)
-def _look(predictor: Predictor, noisy: bool, images: tf.Tensor, labels: tf.Tensor) -> list[tf.Tensor]:
-    logits = predictor(images)
-    return [margin(log_mean_probability(logits), labels), fooled(logits, labels, noisy=noisy)]
 
 
 @options
@@ -58,17 +51,16 @@ class DirectSquare(Square):
         seed: int = 0,
     ) -> None:
         """One search for the whole ladder: an image that is fooled keeps its pattern and steps down."""
-        rng, rungs, noisy = np.random.default_rng(seed), rungs.copy(), predictor.varies(images)
+        rng, rungs = np.random.default_rng(seed), rungs.copy()
         threat, budgets = ladder[0], np.array([threat.epsilon for threat in ladder])
         patterns = threat.unit(np.where(self._stripes(rng, images.shape), np.float32(1), np.float32(-1)))
 
         def place(rows: np.ndarray, pattern: np.ndarray) -> np.ndarray:
             return np.clip(images[rows] + per_image(budgets[rungs[rows]]) * pattern, 0, 1)
 
-        def look(rows: np.ndarray, pattern: np.ndarray, draws: int) -> list[np.ndarray]:
+        def ask(rows: np.ndarray, pattern: np.ndarray, draws: int) -> list[np.ndarray]:
             predictor.reseed(draws)
-            outputs = _look(predictor, noisy, tf.constant(place(rows, pattern)), tf.constant(labels[rows]))
-            return [output.numpy() for output in outputs]
+            return look(predictor, place(rows, pattern), labels[rows])
 
         def hand_in(rows: np.ndarray) -> np.ndarray:
             """Returns the rows that stepped down."""
@@ -81,15 +73,15 @@ class DirectSquare(Square):
             if not len(rows := np.flatnonzero(rungs >= 0)):
                 return
             draws, pattern = int(rng.integers(2**31)), patterns[rows]
-            best, reached = look(rows, pattern, draws)
+            best, reached = ask(rows, pattern, draws)
             if len(hand_in(rows[reached])):
                 if not len(rows := np.flatnonzero(rungs >= 0)):
                     return
                 pattern = patterns[rows]
-                best, _ = look(rows, pattern, draws)
+                best, _ = ask(rows, pattern, draws)
             for spent in range(first + 1, min(first + ROUND, self.queries)):
                 candidate = self._propose(pattern, threat, rng, spent)
-                margins, _ = look(rows, candidate, draws)
+                margins, _ = ask(rows, candidate, draws)
                 better = margins < best
                 pattern[better], best[better] = candidate[better], margins[better]
             patterns[rows] = pattern

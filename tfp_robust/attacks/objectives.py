@@ -2,14 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from tfp_robust.attacks.threat import Threat
-from tfp_robust.predictive import Predictor, log_mean_probability, uncertainty
+from tfp_robust.predictive import Predictor, log_mean_probability, traced, uncertainty
 
 MAX_LEAD = 12.0
 SPREAD = 2.0
@@ -83,9 +82,9 @@ class Evasion(Objective):
         return fooled(logits, labels, noisy=noisy) & (uncertainty(logits)[self.score] <= self.threshold / 4)
 
 
-@tf.function(reduce_retracing=True)
+@traced
 def _ascent(
-    predictor: Predictor, objective: Objective, noisy: bool, images: tf.Tensor, labels: tf.Tensor, targets: tf.Tensor
+    predictor: Predictor, images: tf.Tensor, labels: tf.Tensor, targets: tf.Tensor, objective: Objective, noisy: bool
 ) -> list[tf.Tensor]:
     with tf.GradientTape() as tape:
         tape.watch(images)
@@ -104,12 +103,23 @@ def ascent(
 ) -> list[np.ndarray]:
     """For each image: the loss, its gradient with zeros for what is not finite, and whether the goal is reached."""
     arrays = images, labels, np.full_like(labels, -1) if targets is None else targets
-    return [out.numpy() for out in _ascent(predictor, objective, predictor.varies(images), *map(tf.constant, arrays))]
+    return [out.numpy() for out in _ascent(predictor, *arrays, objective=objective, noisy=predictor.varies(images))]
+
+
+@traced
+def _look(predictor: Predictor, images: tf.Tensor, labels: tf.Tensor, noisy: bool) -> list[tf.Tensor]:
+    logits = predictor(images)
+    return [margin(log_mean_probability(logits), labels), fooled(logits, labels, noisy=noisy)]
+
+
+def look(predictor: Predictor, images: np.ndarray, labels: np.ndarray) -> list[np.ndarray]:
+    """For each image, with no gradient: the margin, and whether the model is `fooled`."""
+    return [output.numpy() for output in _look(predictor, images, labels, noisy=predictor.varies(images))]
 
 
 def query(predictor: Predictor, images: np.ndarray, labels: np.ndarray) -> np.ndarray:
     """The margin as a black-box attacker gets it: a number, with no gradient."""
-    return margin(predictor.scores(tf.constant(images)), labels).numpy()
+    return look(predictor, images, labels)[0]
 
 
 def ranked_rivals(predictor: Predictor, images: np.ndarray, labels: np.ndarray) -> np.ndarray:
@@ -119,7 +129,6 @@ def ranked_rivals(predictor: Predictor, images: np.ndarray, labels: np.ndarray) 
     return np.argsort(-scores, axis=1)[:, 1:]
 
 
-@lru_cache(maxsize=4)  # CleverHans traces again for each new callable
 def unsaturated(predictor: Predictor) -> Callable[[tf.Tensor], tf.Tensor]:
     """The predictor's scores, with the top class's lead cut to `MAX_LEAD` by a constant.
 
@@ -133,7 +142,7 @@ def unsaturated(predictor: Predictor) -> Callable[[tf.Tensor], tf.Tensor]:
         excess = tf.stop_gradient(tf.nn.relu(margin(scores, top) - MAX_LEAD))
         return tf.nn.log_softmax(scores - tf.one_hot(top, scores.shape[-1]) * excess[..., None])
 
-    return model_fn
+    return predictor.traces.setdefault(unsaturated, model_fn)  # CleverHans traces again for each new callable
 
 
 def cleverhans_arguments(

@@ -6,7 +6,8 @@ import numpy as np
 import tensorflow as tf
 from cleverhans.tf2.attacks.projected_gradient_descent import projected_gradient_descent
 
-from tfp_robust.attacks.objectives import cleverhans_arguments
+from tfp_robust.attacks.objectives import CrossEntropy, ascent, cleverhans_arguments
+from tfp_robust.attacks.stopping import Remaining
 from tfp_robust.attacks.threat import Attack, Threat
 from tfp_robust.options import Count, Positive, options
 from tfp_robust.predictive import Predictor
@@ -26,7 +27,24 @@ class PGD(Attack):
             tf.random.set_seed(seed)  # CleverHans takes no seed
         return projected_gradient_descent(
             **cleverhans_arguments(predictor, images, labels, threat),
-            eps_iter=threat.epsilon * min(self.reach / self.steps, 1),
+            eps_iter=self._step(threat),
             nb_iter=self.steps,
             rand_init=self.random_start,
         ).numpy()
+
+    def verdict(
+        self, predictor: Predictor, images: np.ndarray, labels: np.ndarray, threat: Threat, *, seed: int = 0
+    ) -> np.ndarray:
+        """CleverHans's steps, taken here, since its loop cannot drop an image."""
+        current = threat.random_start(images, seed, np.full(len(images), threat.epsilon * self.random_start))
+        remaining = Remaining(len(images), noisy=predictor.varies(images))
+        for _ in range(self.steps):
+            _, gradient, fooled = ascent(predictor, CrossEntropy(), current[remaining.rows], labels[remaining.rows])
+            gradient, rows = gradient[remaining.keep(fooled)], remaining.rows
+            if not len(rows):
+                break
+            current[rows] = threat.project(current[rows] + self._step(threat) * threat.unit(gradient), images[rows])
+        return current
+
+    def _step(self, threat: Threat) -> float:
+        return threat.epsilon * min(self.reach / self.steps, 1)

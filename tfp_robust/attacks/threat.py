@@ -6,6 +6,7 @@ from typing import ClassVar, Literal
 
 import numpy as np
 
+from tfp_robust.arrays import Array, by_batch
 from tfp_robust.options import NonNegative, options
 from tfp_robust.predictive import Predictor
 
@@ -17,6 +18,10 @@ def lengths(changes: np.ndarray, norm: str) -> np.ndarray:
     """The `linf` or `l2` norm of each image's change."""
     flat = changes.reshape(len(changes), -1)
     return np.abs(flat).max(axis=1) if norm == "linf" else np.sqrt(np.square(flat, dtype=float).sum(axis=1))
+
+
+def distance(changed: Array, images: Array, norm: str) -> np.ndarray:
+    return by_batch(lambda first, second: lengths(first - second, norm), changed, images)
 
 
 def per_image(values: np.ndarray) -> np.ndarray:
@@ -40,6 +45,12 @@ class Threat:
             return np.sign(directions)
         return directions / per_image(np.maximum(lengths(directions, "l2"), np.finfo(np.float32).tiny))
 
+    def random_start(self, images: np.ndarray, seed: int, budgets: np.ndarray) -> np.ndarray:
+        """Uniform within each image's budget in L-infinity, and on its surface in L2."""
+        noise = np.random.default_rng(seed).random(images.shape, np.float32) * 2 - 1
+        change = per_image(budgets) * (noise if self.norm == "linf" else self.unit(noise))
+        return self.project(images + change, images, budgets)
+
     def project(self, candidates: np.ndarray, images: np.ndarray, budgets: np.ndarray | None = None) -> np.ndarray:
         """The nearest images that are allowed. `budgets` gives each image its own epsilon."""
         epsilon = self.epsilon if budgets is None else per_image(budgets)
@@ -51,13 +62,13 @@ class Threat:
     def allows(self, distances: np.ndarray) -> np.ndarray:
         return distances <= self.epsilon + ROUNDING[self.norm]
 
-    def check(self, candidates: np.ndarray, images: np.ndarray) -> None:
+    def check(self, candidates: Array, images: Array) -> None:
         if candidates.shape != images.shape:
             raise ValueError(f"adversarial images have the shape {candidates.shape} instead of {images.shape}")
-        if not 0 <= candidates.min() <= candidates.max() <= 1:  # also false for NaN
+        if not by_batch(lambda x: [0 <= x.min() <= x.max() <= 1], candidates).all():  # also false for NaN
             raise ValueError("adversarial images leave [0, 1]")
-        if not self.allows(distance := lengths(candidates - images, self.norm).max()):
-            raise ValueError(f"adversarial images lie {distance:.6f} away, past the budget of {self.epsilon:.6f}")
+        if not self.allows(furthest := distance(candidates, images, self.norm).max()):
+            raise ValueError(f"adversarial images lie {furthest:.6f} away, past the budget of {self.epsilon:.6f}")
 
 
 Submit = Callable[[np.ndarray, np.ndarray, Threat], np.ndarray]
@@ -73,6 +84,12 @@ class Attack(abc.ABC):
     def __call__(
         self, predictor: Predictor, images: np.ndarray, labels: np.ndarray, threat: Threat, *, seed: int = 0
     ) -> np.ndarray: ...
+
+    def verdict(
+        self, predictor: Predictor, images: np.ndarray, labels: np.ndarray, threat: Threat, *, seed: int = 0
+    ) -> np.ndarray:
+        """The same attack, which may leave an image as soon as it fools `predictor`. Not for transfer."""
+        return self(predictor, images, labels, threat, seed=seed)
 
     def descend(
         self,
@@ -92,7 +109,7 @@ class Attack(abc.ABC):
         rungs = rungs.copy()
         for rung in reversed(range(len(ladder))):
             if len(rows := np.flatnonzero(rungs == rung)):
-                made = self(predictor, images[rows], labels[rows], ladder[rung], seed=seed + rung)
+                made = self.verdict(predictor, images[rows], labels[rows], ladder[rung], seed=seed + rung)
                 rungs[rows] -= submit(rows, made, ladder[rung])
 
 

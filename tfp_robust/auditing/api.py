@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from tfp_robust import catalog
+from tfp_robust.arrays import Array
 from tfp_robust.attacks import Threat
 from tfp_robust.auditing import feeding
 from tfp_robust.auditing.examination import Evidence, examine
@@ -91,7 +92,10 @@ def prepare(
     classes: tuple[str, ...] | None = None,
 ) -> tuple[Target, Evidence]:
     """Fit the images to a user's model, and see that it and the surrogate are fed rightly."""
-    fit = partial(feeding.fit, shape=input_shape(model, feed))
+
+    def fit(images: Array) -> np.ndarray:
+        return feeding.fit(np.asarray(images), input_shape(model, feed))
+
     images, labels = fit(evidence.images), evidence.labels
     subject = target(model, images, labels, plan, feed, random)
     if classes and (found := subject.deployed(images[:1]).shape[2]) != len(classes):

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tfp_robust.arrays import batches
 from tfp_robust.attacks import APGD, Attack, DirectSquare, Noise, Threat
 from tfp_robust.attacks.objectives import Objective
 from tfp_robust.auditing.ledger import Ledger
@@ -12,7 +13,7 @@ from tfp_robust.auditing.plan import Plan
 from tfp_robust.auditing.target import Target
 from tfp_robust.catalog import WHITE_BOX, in_norm
 from tfp_robust.files import derive_seed
-from tfp_robust.predictive import Predictor, batches
+from tfp_robust.predictive import Predictor
 
 UNBOUNDED = Threat(epsilon=1.0)
 RIVALS = 3

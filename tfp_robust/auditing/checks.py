@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tfp_robust.arrays import Array, batches
 from tfp_robust.attacks import Threat
 from tfp_robust.attacks.objectives import CrossEntropy, ascent
 from tfp_robust.auditing.attacking import UNBOUNDED
 from tfp_robust.auditing.ledger import Ledger
 from tfp_robust.auditing.target import Target
 from tfp_robust.catalog import WHITE_BOX, in_norm
-from tfp_robust.predictive import batches
 from tfp_robust.report.text import NORMS, budget
 
 TOLERANCE = 0.02
@@ -50,7 +50,7 @@ def _one_softmax(logits: np.ndarray) -> Verdict:
     return _verdict(True, f"the logits of an image span up to {np.ptp(logits, axis=-1).max():.3g}")
 
 
-def _fresh_noise(target: Target, images: np.ndarray, logits: np.ndarray) -> Verdict:
+def _fresh_noise(target: Target, images: Array, logits: np.ndarray) -> Verdict:
     varies, several = target.deployed.varies(images), len(logits) > 1
     alike = several and np.allclose(logits, logits[0], rtol=1e-5, atol=1e-5)
     if varies and alike:
@@ -64,7 +64,7 @@ def _fresh_noise(target: Target, images: np.ndarray, logits: np.ndarray) -> Verd
     return _verdict(True, "two calls give the same, so the model is judged as a deterministic one")
 
 
-def _ignores_the_batch(target: Target, images: np.ndarray) -> Verdict:
+def _ignores_the_batch(target: Target, images: Array) -> Verdict:
     """Batch normalization in training mode fails this, and so does noise that is fixed for each row of a batch."""
     few = images[batches(images)[0]][:16]
 

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from tfp_robust import catalog
+from tfp_robust.arrays import Array
 from tfp_robust.attacks import Threat
 from tfp_robust.auditing import alarm, attacking, checks
 from tfp_robust.auditing.ledger import Ledger
@@ -29,12 +30,12 @@ STRENGTHS = (0.25, 0.5, 1.0, 2.0, 4.0)
 class Evidence:
     """The images of an audit, as float32 in [0, 1] and as the model takes them."""
 
-    images: np.ndarray  # attacked and perturbed
+    images: Array  # attacked and perturbed
     labels: np.ndarray
-    scored: tuple[np.ndarray, np.ndarray]  # clean images and labels, for calibration and false alarms
-    validation: np.ndarray | None  # other clean images, to set the alarm's thresholds; or `scored` sets them
+    scored: tuple[Array, np.ndarray]  # clean images and labels, for calibration and false alarms
+    validation: Array | None  # other clean images, to set the alarm's thresholds; or `scored` sets them
     source: str | None = None  # the model that transferred attacks are made on
-    transfers: Mapping[str, Callable[[float], np.ndarray]] = field(default_factory=dict)  # budget -> attacked images
+    transfers: Mapping[str, Callable[[float], Array]] = field(default_factory=dict)  # budget -> attacked images
     perturbations: Mapping[str, Any] = field(default_factory=dict)
 
 

@@ -8,10 +8,11 @@ import numpy as np
 import tensorflow as tf
 from scipy.stats import binomtest
 
+from tfp_robust.arrays import batches
 from tfp_robust.auditing.plan import Feed
 from tfp_robust.errors import InputError, blamed_on
 from tfp_robust.models.foreign import Activated, Foreign
-from tfp_robust.predictive import batches, log_mean_probability
+from tfp_robust.predictive import log_mean_probability
 
 RANGES = ((0.0, 1.0), (0.0, 255.0), (-1.0, 1.0), (-0.5, 0.5), (-128.0, 127.0))
 PROBE_IMAGES = 256

@@ -5,9 +5,10 @@ from collections.abc import Collection, Sequence
 import numpy as np
 import pandas as pd
 
+from tfp_robust.arrays import Array, take
 from tfp_robust.attacks import Threat
 from tfp_robust.attacks.objectives import margin
-from tfp_robust.attacks.threat import lengths
+from tfp_robust.attacks.threat import distance
 from tfp_robust.catalog import SCORES
 from tfp_robust.predictive import Predictor
 
@@ -19,26 +20,26 @@ class Ledger:
     The images themselves are not kept, so memory does not grow with the attacks.
     """
 
-    def __init__(self, predictor: Predictor, images: np.ndarray, labels: np.ndarray) -> None:
+    def __init__(self, predictor: Predictor, images: Array, labels: np.ndarray) -> None:
         self.predictor, self.images, self.labels = predictor, images, labels
         self._parts: list[pd.DataFrame] = []
         self.clean = self.enter("clean", np.arange(len(images)), images, Threat(epsilon=0.0))
 
-    def judge(self, rows: np.ndarray, changed: np.ndarray) -> pd.DataFrame:
+    def judge(self, rows: np.ndarray, changed: Array) -> pd.DataFrame:
         """One look at changed copies of the images in `rows`, which is not kept."""
         outputs = self.predictor.predict(changed)
         return pd.DataFrame(
             {
                 "image": rows,
-                **{norm: lengths(changed - self.images[rows], norm) for norm in ("linf", "l2")},
+                **{norm: distance(changed, take(self.images, rows), norm) for norm in ("linf", "l2")},
                 **{name: outputs[name] for name in ("label", *SCORES)},
                 "correct": outputs["label"] == self.labels[rows],
                 "margin": margin(outputs["log_probabilities"], self.labels[rows]).numpy(),
             }
         )
 
-    def enter(self, attack: str, rows: np.ndarray, candidates: np.ndarray, threat: Threat) -> pd.DataFrame:
-        threat.check(candidates, self.images[rows])
+    def enter(self, attack: str, rows: np.ndarray, candidates: Array, threat: Threat) -> pd.DataFrame:
+        threat.check(candidates, take(self.images, rows))
         seen = self.judge(rows, candidates)
         judged = self.judge(rows, candidates) if self.predictor.varies(self.images) else seen
         entries = judged.join(seen[["correct", "margin", *SCORES]].add_prefix("seen_")).assign(attack=attack)

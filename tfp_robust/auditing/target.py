@@ -68,9 +68,13 @@ def target(
         raise InputError("this model takes RGB in [0, 1]: leave out the input range and the channels")
     if isinstance(model, Network):
         random = catalog.MODELS[model.kind].random
-        make: Callable[[int], Predictor] = cache(lambda draws: model.predictor(draws=draws))
-        made = Target.of(make if random else lambda draws: make(1), plan.draws, plan.gradient_draws, random)
+        if random:
+            made = Target.of(lambda draws: model.predictor(draws=draws), plan.draws, plan.gradient_draws, random)
+        else:
+            once = model.predictor(draws=1)
+            made = Target(once, once, once, random)
         return _checked(made, images, labels)
+    make: Callable[[int], Predictor]
     if isinstance(model, Predictor):
         make, averages = model.repeated, True
     else:
@@ -109,4 +113,4 @@ def _eager(fed: feeding.Fed, calls: int) -> Predictor:
     def sample(images: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
         return tf.ensure_shape(tf.py_function(run, [images], tf.float32), [calls * fed.draws, None, fed.classes])
 
-    return Predictor(sample)
+    return Predictor(sample, eager=True)

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 import tensorflow_datasets as tfds
+from tensorflow_datasets.core import shuffle
 
 from tfp_robust.data.dataset import Dataset, Split
 from tfp_robust.data.sources import File, decode
@@ -20,10 +21,13 @@ from tfp_robust.errors import InputError
 from tfp_robust.files import digest, digest_arrays, locked
 
 MAX_IMAGES = 2_000_000
-MAX_PIXEL_BYTES = 8 * 2**30
+MAX_PIXEL_BYTES = 64 * 2**30
 
 tfds.core.utils.gcs_utils._is_gcs_disabled = True  # or TFDS looks every name up in Google's bucket
 tfds.disable_progress_bar()
+shuffle.MAX_MEM_BUFFER_SIZE = 2**26  # or it holds 1 GiB of examples while it prepares them
+
+STREAMED = tfds.ReadConfig(try_autocache=False, skip_prefetch=True, override_buffer_size=2**20)
 
 
 def cache_folder() -> Path:
@@ -36,7 +40,7 @@ def check_size(source: object, images: int, size: int) -> None:
         raise InputError(f"{source} has {images:,} images, which at {size}x{size} is past the limit of {limit}")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Example:
     id: str
     label: int
@@ -90,10 +94,13 @@ class ImageBuilder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # 
     def load(self, name: str) -> Dataset:
         prepare(self)
         splits = {}
-        for split, info in self.info.splits.items():
-            data = next(iter(tfds.as_numpy(self.as_dataset(split=split, batch_size=info.num_examples))))
-            ids, groups = (np.array([text.decode() for text in data[key]]) for key in ("id", "group"))
-            splits[split] = Split(data["image"], data["label"], ids, groups).take(np.argsort(ids))
+        for split in self.info.splits:
+            parts = tfds.as_numpy(self.as_dataset(split=split, read_config=STREAMED).batch(64))
+            rows = (
+                row for part in parts for row in zip(*map(part.get, ("image", "label", "id", "group")), strict=True)
+            )
+            found = Split.of((image, label, name.decode(), group.decode()) for image, label, name, group in rows)
+            splits[split] = found.take(np.argsort(found.ids))
         files = {example.id: example.file for example in self._examples}
         dataset = Dataset.from_splits(name, tuple(self._classes), splits)
         return replace(dataset, decode=lambda name, size: decode(files[name], size))

@@ -1,12 +1,14 @@
-"""Images in memory, and the rule that splits them."""
+"""Labelled images, and the rule that splits them."""
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
+from tfp_robust.arrays import Array, Lazy, batches, spill, take
 from tfp_robust.errors import InputError
 from tfp_robust.files import digest, digest_arrays
 
@@ -19,23 +21,46 @@ HELD_OUT = 0.1
 """Share of each class that goes to a test or validation split that the source lacks."""
 
 
-def to_unit(images: np.ndarray) -> np.ndarray:
+def to_unit(images: Array) -> Any:
     """uint8 pixels as float32 in [0, 1], the range that predictors and attacks work in."""
+    if isinstance(images, Lazy):
+        return Lazy(lambda rows: to_unit(images[rows]), len(images))
     return images.astype(np.float32) / 255
 
 
 @dataclass(frozen=True)
 class Split:
-    images: np.ndarray  # uint8 [n, size, size, 3]
+    pixels: Array  # uint8 [n, size, size, 3], read a batch at a time
     labels: np.ndarray  # int64 [n]
     ids: np.ndarray  # str [n]; the same whichever layout the data came in
     groups: np.ndarray  # str [n]; images of one group never part
 
+    @cached_property
+    def images(self) -> np.ndarray:
+        """All pixels, in memory."""
+        return np.asarray(self.pixels)
+
+    @classmethod
+    def of(cls, examples: Iterable[tuple[np.ndarray, int, str, str]]) -> "Split":
+        """From each example's image, label, id and group."""
+        labels, ids, groups = [], [], []
+
+        def images() -> Iterator[np.ndarray]:
+            for image, label, name, group in examples:
+                labels.append(label)
+                ids.append(name)
+                groups.append(group)
+                yield image[None]
+
+        return cls(spill(images()), np.array(labels, np.int64), np.array(ids), np.array(groups))
+
     def take(self, rows: np.ndarray) -> "Split":
-        return Split(self.images[rows], self.labels[rows], self.ids[rows], self.groups[rows])
+        return Split(take(self.pixels, rows), self.labels[rows], self.ids[rows], self.groups[rows])
 
     def joined(self, other: "Split") -> "Split":
-        return Split(*map(np.concatenate, zip(vars(self).values(), vars(other).values(), strict=True)))
+        pixels = spill(split.pixels[rows] for split in (self, other) for rows in batches(split.pixels))
+        columns = zip(*((split.labels, split.ids, split.groups) for split in (self, other)), strict=True)
+        return Split(pixels, *map(np.concatenate, columns))
 
     def sample(self, count: int | None, seed: int) -> "Split":
         """A seeded sample without replacement, in random order. A larger one begins with the smaller."""
@@ -92,7 +117,7 @@ class Dataset:
 
     def images_at(self, split: Split, size: int) -> np.ndarray:
         """The split's images read again at `size`, so that a large model needs no large copy of the whole set."""
-        if self.decode is None or size == split.images.shape[1]:
+        if self.decode is None or size == split.pixels.shape[1]:
             return split.images
         return np.stack([self.decode(name, size) for name in split.ids.tolist()])
 
@@ -100,4 +125,4 @@ class Dataset:
     def fingerprint(self) -> str:
         """A hash of every pixel and label, by split. Equal data has an equal fingerprint in any layout."""
         splits = (self.train, self.validation, self.test)
-        return digest(self.classes, [(digest_arrays(s.images, s.labels), s.ids.tolist()) for s in splits])
+        return digest(self.classes, [(digest_arrays(s.pixels, s.labels), s.ids.tolist()) for s in splits])

@@ -20,7 +20,7 @@ SYSTEM_FILES = {"__macosx", "thumbs.db", "desktop.ini", "@eadir", "$recycle.bin"
 MAX_FILE_BYTES = 2**29
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class File:
     path: PurePosixPath  # inside the source
     origin: str  # the whole path, for messages
@@ -64,6 +64,10 @@ def _is_clutter(name: str) -> bool:
     return name.startswith(".") or name.lower() in SYSTEM_FILES
 
 
+def _read(path: str) -> bytes:
+    return Path(path).read_bytes()
+
+
 def _walk(folder: Path, inside: PurePosixPath, ancestors: frozenset[Path]) -> Iterator[File]:
     if folder.resolve() in ancestors:  # a link that leads back up
         return
@@ -73,7 +77,7 @@ def _walk(folder: Path, inside: PurePosixPath, ancestors: frozenset[Path]) -> It
         if entry.is_dir():
             yield from _walk(Path(entry), inside / entry.name, ancestors | {folder.resolve()})
         else:
-            yield File(inside / entry.name, entry.path, entry.stat().st_size, Path(entry).read_bytes)
+            yield File(inside / entry.name, entry.path, entry.stat().st_size, partial(_read, entry.path))
 
 
 def _unzip(source: Path) -> Iterator[File]:

@@ -1,11 +1,13 @@
 """Any image classification set of the tensorflow-datasets catalog."""
 
+from collections.abc import Iterator
+from operator import itemgetter
 from pathlib import Path
 
 import numpy as np
 import tensorflow_datasets as tfds
 
-from tfp_robust.data.builder import check_size, prepare
+from tfp_robust.data.builder import STREAMED, check_size, prepare
 from tfp_robust.data.dataset import SPLIT_NAMES, Dataset, Split
 from tfp_robust.data.sources import decode, in_memory
 from tfp_robust.errors import InputError
@@ -30,18 +32,16 @@ def load_from_catalog(dataset: str, data_dir: Path | None, size: int) -> Dataset
         raise InputError(f"cannot load {dataset}: {' '.join(str(error).split())[:400]}") from None
     check_size(dataset, builder.info.splits.total_num_examples, size)
 
+    def examples(split: str) -> Iterator[tuple[np.ndarray, int, str, str]]:
+        pairs = map(itemgetter(*keys), tfds.as_numpy(builder.as_dataset(split=split, read_config=STREAMED)))
+        for index, (image, label) in enumerate(pair for pair in pairs if pair[1] >= 0):  # some splits lack labels
+            image = decode(in_memory(image[..., 0] if image.shape[-1] == 1 else image, dataset), size)
+            yield image, label, f"{split}/{index:08}", digest_arrays(image)
+
     splits = {}
     for split in SPLIT_NAMES.keys() & builder.info.splits.keys():
-        images, labels = [], []
-        for example in tfds.as_numpy(builder.as_dataset(split=split)):
-            image, label = example[keys[0]], example[keys[1]]
-            if label >= 0:  # some test splits come without labels
-                images.append(decode(in_memory(image[..., 0] if image.shape[-1] == 1 else image, dataset), size))
-                labels.append(label)
-        if labels:
-            ids = np.array([f"{split}/{index:08}" for index in range(len(labels))])
-            groups = np.array([digest_arrays(image) for image in images])
-            splits[SPLIT_NAMES[split]] = Split(np.stack(images), np.array(labels, np.int64), ids, groups)
+        if len((found := Split.of(examples(split))).labels):
+            splits[SPLIT_NAMES[split]] = found
     if "train" not in splits:
         raise InputError(f"{dataset} has no labelled train split")
     return Dataset.from_splits(dataset, tuple(builder.info.features[keys[1]].names), splits)

@@ -2,30 +2,32 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
+from tfp_robust.arrays import Array, batches, collect
 from tfp_robust.attacks import Attack, MinimalAttack, Square, Threat
 from tfp_robust.attacks.objectives import unsaturated
 from tfp_robust.files import derive_seed
-from tfp_robust.predictive import Predictor, batches, check_images
+from tfp_robust.predictive import Predictor, check_images, traced
 
 
 @dataclass(frozen=True)
 class AdversarialSet:
-    images: np.ndarray
+    images: Any  # a NumPy array, or a lazy one if the clean images were
     zero_gradient: np.ndarray  # bool [n]: the plain cross-entropy's gradient at the clean image is zero or not finite
     no_gradient: np.ndarray  # bool [n]: it is so even without saturation, and the Square Attack stood in
 
 
-def _batches(images: np.ndarray, progress: Callable[[float], None]) -> Iterator[slice]:
+def _batches(images: Array, progress: Callable[[float], None]) -> Iterator[slice]:
     for rows in batches(images):
         yield rows
         progress(rows.stop / len(images))
 
 
-@tf.function(reduce_retracing=True)
+@traced
 def _lacks_gradient(predictor: Predictor, images: tf.Tensor, labels: tf.Tensor, *, plain: bool) -> tf.Tensor:
     """For each image, whether the gradient is useless: of the `plain` loss, or of the one that attacks use."""
     scores = predictor.scores if plain else unsaturated(predictor)
@@ -39,17 +41,19 @@ def _lacks_gradient(predictor: Predictor, images: tf.Tensor, labels: tf.Tensor, 
 def search(
     attack: MinimalAttack,
     predictor: Predictor,
-    images: np.ndarray,
+    images: Array,
     labels: np.ndarray,
     *,
     seed: int = 0,
     progress: Callable[[float], None] = lambda share: None,
-) -> np.ndarray:
+) -> Any:
     """The nearest adversarial images that `attack` finds, with no budget."""
     check_images(images)
     predictor.reseed(seed)
-    parts = _batches(images, progress)
-    found = np.concatenate([attack.search(predictor, images[rows], labels[rows].astype(np.int64)) for rows in parts])
+    y = labels.astype(np.int64)
+    found = collect(
+        (attack.search(predictor, images[rows], y[rows]) for rows in _batches(images, progress)), like=images
+    )
     Threat(epsilon=1.0).check(found, images)
     return found
 
@@ -57,12 +61,12 @@ def search(
 def craft(
     attack: Attack,
     predictor: Predictor,
-    images: np.ndarray,
+    images: Array,
     labels: np.ndarray,
     threat: Threat,
     *,
     seed: int = 0,
-    found: np.ndarray | None = None,
+    found: Array | None = None,
     progress: Callable[[float], None] = lambda share: None,
 ) -> AdversarialSet:
     """Attack `images` at their true `labels`. Given what `search` has `found`, only clip that to the budget.
@@ -72,18 +76,21 @@ def craft(
     """
     check_images(images)
     predictor.reseed(seed)
-    result = AdversarialSet(images.copy(), np.zeros(len(images), bool), np.zeros(len(images), bool))
-    for rows in _batches(images, progress):
+    zero_gradient, no_gradient = np.zeros(len(images), bool), np.zeros(len(images), bool)
+
+    def make(rows: slice) -> np.ndarray:
         x, y, batch_seed = images[rows], labels[rows].astype(np.int64), derive_seed(seed, rows.start)
         if attack.uses_gradients:
-            for lacking, plain in ((result.zero_gradient, True), (result.no_gradient, False)):
-                lacking[rows] = _lacks_gradient(predictor, tf.constant(x), tf.constant(y), plain=plain)
-        stuck = result.no_gradient[rows]
+            zero_gradient[rows] = _lacks_gradient(predictor, x, y, plain=True)
+            no_gradient[rows] = _lacks_gradient(predictor, x, y, plain=False)
+        stuck = no_gradient[rows]
         if found is not None:
-            result.images[rows] = threat.project(found[rows], x)
-        elif not stuck.all():
-            result.images[rows] = attack(predictor, x, y, threat, seed=batch_seed)
+            made = threat.project(found[rows], x)
+        else:
+            made = np.array(x if stuck.all() else attack(predictor, x, y, threat, seed=batch_seed), np.float32)
         if stuck.any():
-            result.images[rows][stuck] = Square()(predictor, x[stuck], y[stuck], threat, seed=batch_seed)
-    threat.check(result.images, images)
-    return result
+            made[stuck] = Square()(predictor, x[stuck], y[stuck], threat, seed=batch_seed)
+        threat.check(made, x)
+        return made
+
+    return AdversarialSet(collect(map(make, _batches(images, progress)), like=images), zero_gradient, no_gradient)

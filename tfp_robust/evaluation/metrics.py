@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from tfp_robust.arrays import Array, by_batch
+
 
 def accuracies(labels: np.ndarray, predicted: np.ndarray) -> dict[str, float]:
     """The count, the accuracy, and the mean accuracy over the classes that occur in `labels`."""
@@ -13,31 +15,33 @@ def accuracies(labels: np.ndarray, predicted: np.ndarray) -> dict[str, float]:
     }
 
 
-def _changes(changed: np.ndarray, images: np.ndarray) -> np.ndarray:
-    return np.abs(changed - images).reshape(len(images), -1)
+def _sizes(changed: np.ndarray, images: np.ndarray) -> np.ndarray:
+    """Each image's L-infinity distance, L2 distance and mean absolute change, `[n, 3]`."""
+    change = np.abs(changed - images).reshape(len(images), -1)
+    return np.stack([change.max(axis=1), np.linalg.norm(change, axis=1), change.mean(axis=1, dtype=float)], axis=1)
 
 
-def distances(changed: np.ndarray, images: np.ndarray) -> dict[str, float]:
+def distances(changed: Array, images: Array) -> dict[str, float]:
     """The largest and the mean L-infinity distance, the mean L2 distance, and the mean absolute change of a value."""
-    change = _changes(changed, images)
+    linf, l2, mean = by_batch(_sizes, changed, images).T
     return {
-        "linf_max": float(change.max()),
-        "linf_mean": float(change.max(axis=1).mean(dtype=float)),
-        "l2_mean": float(np.linalg.norm(change, axis=1).mean(dtype=float)),
-        "mean_change": float(change.mean(dtype=float)),
+        "linf_max": float(linf.max()),
+        "linf_mean": float(linf.mean()),
+        "l2_mean": float(l2.mean()),
+        "mean_change": float(mean.mean()),
     }
 
 
 def minimal_distances(
-    found: np.ndarray, images: np.ndarray, *, correct: np.ndarray, fooled: np.ndarray
+    found: Array, images: Array, *, correct: np.ndarray, fooled: np.ndarray
 ) -> dict[str, float | None]:
     """A minimal attack's success rate on the images that were `correct`, and median distances over its successes.
 
     Images that were wrong to begin with, and failures, would count as distance zero; both are left out.
     """
-    change = _changes(found, images)[correct & fooled]
+    linf, l2, _ = by_batch(_sizes, found, images)[correct & fooled].T
     return {
-        "success_rate": 100 * len(change) / int(correct.sum()) if correct.any() else None,
-        "minimal_l2": float(np.median(np.linalg.norm(change, axis=1))) if len(change) else None,
-        "minimal_linf": float(np.median(change.max(axis=1))) if len(change) else None,
+        "success_rate": 100 * len(l2) / int(correct.sum()) if correct.any() else None,
+        "minimal_l2": float(np.median(l2)) if len(l2) else None,
+        "minimal_linf": float(np.median(linf)) if len(l2) else None,
     }

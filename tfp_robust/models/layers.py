@@ -5,6 +5,7 @@ unscaled KL divergence to `losses`. `layer.sampler()` maps a seed to one sample 
 The stock layers fix their seed when they are traced, so a run with them can be neither resumed nor replayed.
 """
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -20,13 +21,33 @@ Weights = tuple[tf.Tensor, tf.Tensor | None]
 Sampler = Callable[[tf.Tensor], Weights]
 
 
-def _fixed(posterior: tfd.Normal) -> tfd.Normal:
-    """The posterior as it is now. TFP would otherwise work out its scales again for every sample."""
-    return tfd.Normal(tf.convert_to_tensor(posterior.loc), tf.convert_to_tensor(posterior.scale))
+def standard_normal(shape: tf.TensorShape, seed: tf.Tensor) -> tf.Tensor:
+    """The numbers of `tf.random.stateless_normal`, whose own Box-Muller transform is not vectorized on a CPU."""
+    count = shape.num_elements()
+    pairs = tf.bitcast(tf.random.stateless_uniform([(count + 1) // 2, 2], seed), tf.complex64)  # parts them cheaply
+    radius = tf.sqrt(-2 * tf.math.log(tf.maximum(tf.math.real(pairs), 1e-7)))
+    angle = 2 * math.pi * tf.math.imag(pairs)
+    normals = tf.bitcast(tf.complex(radius * tf.sin(angle), radius * tf.cos(angle)), tf.float32)
+    return tf.reshape(tf.reshape(normals, [-1])[:count], shape)
+
+
+def _sampler(posterior: tfd.Normal) -> Callable[[tf.Tensor], tf.Tensor]:
+    """Samples the posterior as it is now. TFP would work out its scales again for every sample."""
+    loc, scale = tf.convert_to_tensor(posterior.loc), tf.convert_to_tensor(posterior.scale)
+    return lambda seed: loc + scale * standard_normal(loc.shape, seed)
 
 
 def random_signs(shape: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
     return tf.where(tf.random.stateless_uniform(shape, seed) < 0.5, -1.0, 1.0)
+
+
+def posteriors(initializer: Any, initial_scale: float, use_bias: bool) -> dict[str, Any]:
+    """What tells one of TFP's layers to have a normal posterior for its kernel and point biases."""
+    mean_field, scale = tfp.layers.default_mean_field_normal_fn, _untransformed(initial_scale)
+    return {
+        "kernel_posterior_fn": mean_field(loc_initializer=initializer, untransformed_scale_initializer=scale),
+        "bias_posterior_fn": mean_field(is_singular=True, loc_initializer="zeros") if use_bias else None,
+    }
 
 
 class _Point:
@@ -54,13 +75,10 @@ class _MeanField:
     bias_posterior: tfd.Independent | None
 
     def __init__(self, *, initializer: Any, initial_scale: float, use_bias: bool = True, **settings: Any) -> None:
-        mean_field = tfp.layers.default_mean_field_normal_fn
         super().__init__(  # type: ignore[call-arg]
-            kernel_posterior_fn=mean_field(
-                loc_initializer=initializer, untransformed_scale_initializer=_untransformed(initial_scale)
-            ),
-            kernel_posterior_tensor_fn=lambda distribution: distribution.sample(seed=self._noise),
-            bias_posterior_fn=mean_field(is_singular=True, loc_initializer="zeros") if use_bias else None,
+            **posteriors(initializer, initial_scale, use_bias),
+            kernel_posterior_tensor_fn=lambda _: self.posterior.loc + self._perturbation(self._noise),
+            kernel_divergence_fn=lambda *_: self._divergence(),
             bias_posterior_tensor_fn=lambda distribution: distribution.mean(),
             **settings,
         )
@@ -73,12 +91,20 @@ class _MeanField:
         return self.kernel_posterior.distribution
 
     def call(self, inputs: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
-        self._noise = seed
+        self._noise, self._scale = seed, tf.convert_to_tensor(self.posterior.scale)  # one softplus for all its uses
         return super().call(inputs)  # type: ignore[misc]
 
+    def _perturbation(self, seed: tf.Tensor) -> tf.Tensor:
+        return self._scale * standard_normal(self._scale.shape, seed)
+
+    def _divergence(self) -> tf.Tensor:
+        """KL(posterior, N(0, 1)), in fewer passes over the weights than TFP's formula for any two normals."""
+        squares = tf.nn.l2_loss(self.posterior.loc) + tf.nn.l2_loss(self._scale)
+        return squares - tf.reduce_sum(tf.math.log(self._scale)) - self._scale.shape.num_elements() / 2
+
     def sampler(self) -> Sampler:
-        posterior, bias = _fixed(self.posterior), None if self.bias_posterior is None else self.bias_posterior.mean()
-        return lambda seed: (posterior.sample(seed=seed), bias)
+        kernel, bias = _sampler(self.posterior), None if self.bias_posterior is None else self.bias_posterior.mean()
+        return lambda seed: (kernel(seed), bias)
 
 
 class _Flipout(_MeanField):
@@ -89,10 +115,10 @@ class _Flipout(_MeanField):
 
     def _apply_variational_kernel(self, inputs: tf.Tensor) -> tf.Tensor:
         kernel_seed, input_seed, output_seed = tf.unstack(tf.random.split(self._noise, 3))
-        loc, scale = self.posterior.loc, self.posterior.scale
+        loc = self.posterior.loc
         per_image = [tf.shape(inputs)[0]] + [1] * (inputs.shape.rank - 2)
         flipped = inputs * random_signs([*per_image, loc.shape[-2]], input_seed)
-        perturbation = self._apply(flipped, tf.random.stateless_normal(loc.shape, kernel_seed) * scale)
+        perturbation = self._apply(flipped, self._perturbation(kernel_seed))
         return self._apply(inputs, loc) + perturbation * random_signs([*per_image, loc.shape[-1]], output_seed)
 
 
@@ -144,7 +170,7 @@ class LRTDense(_MeanField, tfp.layers.DenseLocalReparameterization):
     kernel_posterior_tensor = None
 
     def _apply_variational_kernel(self, inputs: tf.Tensor) -> tf.Tensor:
-        variance = tf.matmul(tf.square(inputs), tf.square(self.posterior.scale))
+        variance = tf.matmul(tf.square(inputs), tf.square(self._scale))
         # Without the constant, a row of zeros out of a ReLU gives NaN gradients.
         outputs = tfd.Normal(tf.matmul(inputs, self.posterior.loc), tf.sqrt(variance + 1e-12))
         return outputs.sample(seed=self._noise)
@@ -178,10 +204,10 @@ class VIDense(tfp.layers.DenseVariational):
         return super().call(inputs)
 
     def sampler(self) -> Sampler:
-        posterior = _fixed(self.posterior)
+        sample = _sampler(self.posterior)
 
         def draw(seed: tf.Tensor) -> Weights:
-            weights = posterior.sample(seed=seed)
+            weights = sample(seed)
             return tf.reshape(weights[: -self.units], [-1, self.units]), weights[-self.units :]
 
         return draw

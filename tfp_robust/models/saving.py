@@ -43,7 +43,7 @@ class TrainedModel:
     @classmethod
     def calibrated(cls, network: Network, classes: tuple[str, ...], validation: Split, **facts: Any) -> "TrainedModel":
         """Set the alarm so that it rings on 5 % of the `validation` images."""
-        outputs = network.predictor(draws=DRAWS).predict(to_unit(validation.images))
+        outputs = network.predictor(draws=DRAWS).predict(to_unit(validation.pixels))
         alarm = Alarm(draws=DRAWS, threshold=float(np.quantile(outputs["entropy"], 1 - FALSE_ALARMS)))
         accuracy = 100 * float(np.mean(outputs["label"] == validation.labels))
         return cls(network, classes, alarm, facts | {"validation_accuracy": accuracy})

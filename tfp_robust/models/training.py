@@ -52,8 +52,8 @@ def _attacked(
     return images
 
 
-def _make_step(
-    network: VGG, recipe: Training, attack: AdversarialTraining | None, examples: int, steps: int, rising: bool
+def make_step(
+    network: VGG, recipe: Training, attack: AdversarialTraining | None, examples: int, steps: int, rising: bool = False
 ) -> tuple[Callable, dict[str, tf.Variable]]:
     """A compiled training step, and every variable that it changes."""
     warm_up = math.ceil(WARM_UP * steps)
@@ -109,10 +109,10 @@ def train(
         variable.assign(saved[name])
 
     def run(step: Callable, rows: np.ndarray, epoch: int, batch: int) -> np.ndarray:
-        return step(to_unit(data.images[rows]), data.labels[rows], [derive_seed(seed, epoch), batch]).numpy()
+        return step(to_unit(data.pixels[rows]), data.labels[rows], [derive_seed(seed, epoch), batch]).numpy()
 
     for stage, attack in stages:
-        step, variables = _make_step(network, stage, attack, examples, batches * stage.epochs, rising=not first)
+        step, variables = make_step(network, stage, attack, examples, batches * stage.epochs, rising=not first)
         begun = first < len(history) < first + stage.epochs  # otherwise the optimizer starts afresh
         state = saved if begun else {name: v.numpy() for name, v in variables.items()}
         run(step, np.arange(min(recipe.batch_size, examples)), 0, 0)  # undone below; keeps compilation off the clock

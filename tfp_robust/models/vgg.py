@@ -2,7 +2,6 @@
 
 import abc
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -32,6 +31,15 @@ def _pool(features: tf.Tensor, index: int) -> tf.Tensor:
 
 def _flatten(features: tf.Tensor) -> tf.Tensor:
     return tf.reshape(features, [-1, features.shape[1:].num_elements()])
+
+
+def _folded(convolution: Any, gain: tf.Tensor) -> Callable[[tf.Tensor], tf.Tensor]:
+    """From a seed to the convolution's kernel times batch normalization's `gain`."""
+    if convolution.posterior is None:
+        kernel = convolution.kernel * gain
+        return lambda seed: kernel
+    sample = convolution.sampler()
+    return lambda seed: sample(seed)[0] * gain
 
 
 class Network(tf_keras.Model):
@@ -65,24 +73,34 @@ class Network(tf_keras.Model):
 
 
 class VGG(Network):
-    """One VGG-16 for images in [0, 1]. `seed` sets its first weights."""
+    """One VGG-16 for images in [0, 1]. `seed` sets its first weights, and `layers` replaces its kind's two classes."""
 
-    def __init__(self, kind: str, *, size: int, classes: int, architecture: Architecture, seed: int = 0) -> None:
+    def __init__(
+        self,
+        kind: str,
+        *,
+        size: int,
+        classes: int,
+        architecture: Architecture,
+        seed: int = 0,
+        layers: tuple[type, type] | None = None,
+    ) -> None:
         super().__init__(kind, size, architecture)
+        convolution, dense = layers or (CONVOLUTIONS[MODELS[kind].convolutions], DENSE[MODELS[kind].head])
 
         def start(name: str) -> dict[str, Any]:
             # Each layer needs an initializer of its own: a shared one repeats its numbers.
             initializer = tf_keras.initializers.HeNormal(derive_seed(seed, name))
             return {"name": name, "initializer": initializer, "initial_scale": architecture.initial_scale}
 
-        convolution = partial(CONVOLUTIONS[MODELS[kind].convolutions], kernel_size=3, padding="same", use_bias=False)
+        shape = {"kernel_size": 3, "padding": "same", "use_bias": False}
         self.convolutions = [
-            convolution(filters=round(channels * architecture.width), **start(f"convolution{i}"))
+            convolution(filters=round(channels * architecture.width), **shape, **start(f"convolution{i}"))
             for i, channels in enumerate(CHANNELS)
         ]
         self.norms = [tf_keras.layers.BatchNormalization(name=f"norm{i}") for i in range(len(CHANNELS))]
         self.head = [
-            DENSE[MODELS[kind].head](units=units, **start(f"dense{i}"))
+            dense(units=units, **start(f"dense{i}"))
             for i, units in enumerate([architecture.hidden, architecture.hidden, classes])
         ]
         self(tf.zeros([1, size, size, 3]), tf.constant([0, 0]))
@@ -119,15 +137,15 @@ class VGG(Network):
         return sample
 
     def _extractor(self) -> Sample:
-        kernels = [convolution.sampler() for convolution in self.convolutions]
         gains = [norm.gamma * tf.math.rsqrt(norm.moving_variance + norm.epsilon) for norm in self.norms]
         biases = [norm.beta - norm.moving_mean * gain for norm, gain in zip(self.norms, gains, strict=True)]
+        kernels = [_folded(convolution, gain) for convolution, gain in zip(self.convolutions, gains, strict=True)]
 
         def extract(images: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
             x = _normalize(images)
             for i, layer_seed in enumerate(tf.unstack(tf.random.split(seed, len(kernels)))):
-                x = tf.nn.bias_add(tf.nn.conv2d(x, kernels[i](layer_seed)[0] * gains[i], 1, "SAME"), biases[i])
-                x = _pool(tf.nn.relu(x), i)
+                x = tf.nn.bias_add(tf.nn.conv2d(x, kernels[i](layer_seed), 1, "SAME"), biases[i])
+                x = tf.nn.relu(_pool(x, i))  # the same as the other way round, on a quarter of the values
             return _flatten(x)
 
         return extract

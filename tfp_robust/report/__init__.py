@@ -1,8 +1,9 @@
 """Tables, figures and documents, from stored results alone. Nothing here loads TensorFlow."""
 
 from tfp_robust.report.audit.results import Audit
+from tfp_robust.report.benchmark.results import Benchmark
 from tfp_robust.report.paper.results import Results
 from tfp_robust.report.paper.summary import summary
 from tfp_robust.report.writing import publish, rebuild
 
-__all__ = ["Audit", "Results", "publish", "rebuild", "summary"]
+__all__ = ["Audit", "Benchmark", "Results", "publish", "rebuild", "summary"]

@@ -13,6 +13,8 @@ from tfp_robust.files import atomic, digest, locked, scratch_for, write_json
 from tfp_robust.report import plot
 from tfp_robust.report.audit.document import document as audit_document
 from tfp_robust.report.audit.results import Audit
+from tfp_robust.report.benchmark.document import document as benchmark_document
+from tfp_robust.report.benchmark.results import Benchmark
 from tfp_robust.report.document import Document, to_latex, to_markdown, to_toml
 from tfp_robust.report.paper.document import document as paper_document
 from tfp_robust.report.paper.results import Results
@@ -24,6 +26,7 @@ S = TypeVar("S", bound=Stored)
 PIPELINES: dict[str, tuple[type[Stored], Callable[[Any], Document]]] = {
     "paper": (Results, paper_document),
     "audit": (Audit, audit_document),
+    "benchmark": (Benchmark, benchmark_document),
 }
 
 

@@ -1,14 +1,15 @@
 """An audit as jobs: one for each model and repeat, whose result is that model's record."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import fields, replace
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, cast
 
 import numpy as np
 
 from tfp_robust import catalog
+from tfp_robust.arrays import Array
 from tfp_robust.auditing import api
 from tfp_robust.auditing.examination import RECIPE, Evidence, examine
 from tfp_robust.auditing.plan import (
@@ -27,13 +28,14 @@ from tfp_robust.auditing.plan import (
 from tfp_robust.auditing.target import input_shape, is_ours, open_model, target
 from tfp_robust.data import Dataset, Split, to_unit
 from tfp_robust.errors import InputError
-from tfp_robust.files import digest, digest_files
+from tfp_robust.files import digest, digest_files, write_json
 from tfp_robust.options import Count, names, options
 from tfp_robust.report.stored import FORMAT
-from tfp_robust.study.jobs import RECIPES, Repeat
+from tfp_robust.study.jobs import Job, adversarial_sets, among, trainings
 from tfp_robust.study.presets import Table, audit_defaults
 from tfp_robust.study.progress import Progress
 from tfp_robust.study.records import environment
+from tfp_robust.study.repeat import RECIPES, Repeat
 from tfp_robust.study.settings import Settings, UserPath
 
 AUDITED = (*catalog.PAPER_MODELS, *catalog.BASELINES)
@@ -64,7 +66,7 @@ class AuditSettings(Settings):
     @classmethod
     def defaults(cls, dataset: str, preset: str, given: Table) -> Table:
         own = "model" in given
-        if misplaced := [key for key in (TRAINING if own else OWN) if key in given]:
+        if misplaced := [key for key in ((*TRAINING, "workers", "scheduler") if own else OWN) if key in given]:
             raise InputError(f"the setting '{misplaced[0]}' {'does not go with' if own else 'needs'} --model")
         return audit_defaults(dataset, preset, own_model=own)
 
@@ -78,25 +80,31 @@ class AuditSettings(Settings):
         return replace(plan, gradient_draws=draws, seed=repeat.seed("audit"))
 
 
-Job = Callable[[Callable[[float], None]], dict[str, Any]]
-"""Makes a record, and reports the share that is done."""
+def _common(settings: AuditSettings, data: Dataset) -> list[Any]:
+    """What goes into every record's name, which hashes all that decides it."""
+    if min(settings.test_images or np.inf, len(data.test.labels)) > MAX_IMAGES:
+        raise InputError(f"an audit attacks at most {MAX_IMAGES:,} images: lower --test-images")
+    spelled = settings.spelled_out()
+    return [RECIPE, RECIPES, *(spelled[key] for key in ("attack", "perturbation", "test_images", "clean_images"))]
 
 
-def jobs(settings: AuditSettings, data: Dataset, progress: Progress) -> Iterator[tuple[str, Job]]:
-    """Each record's name, which hashes all that decides it, and the job that makes it."""
-    for index in range(1 if settings.model else settings.repeats):
-        repeat = Repeat(settings, data, index, progress)
-        if len(repeat.attacked.labels) > MAX_IMAGES:
-            raise InputError(f"an audit attacks at most {MAX_IMAGES:,} images: lower --test-images")
-        spelled = settings.spelled_out()
-        common = [RECIPE, RECIPES, *(spelled[key] for key in ("attack", "perturbation", "test_images", "clean_images"))]
-        if settings.model:
-            yield _own(settings, repeat, common)
-            return
+def study(settings: AuditSettings, data: Dataset, progress: Progress) -> tuple[list[str], list[Job]]:
+    """The records of a study's models, and the jobs that make those that are missing."""
+    common, records, jobs = _common(settings, data), [], []
+    for index in range(settings.repeats):
+        repeat, missing = Repeat(settings, data, index, progress), {}
         for kind in settings.models:
             folders = [repeat.model_folder(made).name for made in (kind, catalog.SOURCE)]
-            key = digest(common, folders, settings.plan(repeat, kind))
-            yield f"records/{kind}-r{index}-{key}.json", partial(_study, settings, repeat, kind)
+            records.append(f"records/{kind}-r{index}-{digest(common, folders, settings.plan(repeat, kind))}.json")
+            if not (settings.report_folder("audit") / records[-1]).exists():
+                missing[kind] = records[-1]
+        if missing:
+            trained = trainings(repeat, [*[catalog.SOURCE] * bool(settings.attacks), *missing])
+            made = adversarial_sets(repeat, trained).values()
+            jobs += [*trained.values(), *made]
+            for kind, name in missing.items():
+                jobs.append(Job("Auditing", kind, index, audit, (kind, name), [*among(trained, kind), *made]))
+    return records, jobs
 
 
 def _evidence(
@@ -104,7 +112,7 @@ def _evidence(
     attacked: Split,
     scored: Split,
     validation: Split | None,
-    read: Callable[[Split], np.ndarray],
+    read: Callable[[Split], Array],
 ) -> Evidence:
     return Evidence(
         to_unit(read(attacked)),
@@ -128,23 +136,34 @@ def _unseen(settings: AuditSettings, data: Dataset, seed: int, most: int) -> tup
     return pool.take(rows[:count]), pool.take(scored), pool.take(held) if len(held) else None
 
 
-def _study(settings: AuditSettings, repeat: Repeat, kind: str, update: Callable[[float], None]) -> dict[str, Any]:
-    def transferred(attack: str, epsilon: float) -> np.ndarray:
+def _store(repeat: Repeat, label: str, name: str, make: Callable[[Callable[[float], None]], dict[str, Any]]) -> None:
+    with repeat.progress.job(f"  {label}") as update:
+        repeat.once(repeat.settings.report_folder("audit") / name, lambda path: write_json(path, make(update)))
+
+
+def audit(repeat: Repeat, kind: str, name: str) -> None:
+    _store(repeat, kind, name, partial(_examined, repeat, kind))
+
+
+def _examined(repeat: Repeat, kind: str, update: Callable[[float], None]) -> dict[str, Any]:
+    settings = cast(AuditSettings, repeat.settings)
+
+    def transferred(attack: str, epsilon: float) -> Array:
         return repeat.adversarial(attack, epsilon).images
 
-    evidence = _evidence(settings, repeat.attacked, repeat.scored, repeat.validation, lambda split: split.images)
+    evidence = _evidence(settings, repeat.attacked, repeat.scored, repeat.validation, lambda split: split.pixels)
     evidence = replace(
         evidence, source=catalog.SOURCE, transfers={a: partial(transferred, a) for a in settings.attacks}
     )
     plan = settings.plan(repeat, kind)
-    subject = target(repeat.model(kind).network, evidence.images, evidence.labels, plan, Feed())
+    subject = target(repeat.model(kind).network, evidence.images[:1], evidence.labels, plan, Feed())
     about = {"format": FORMAT, "repeat": repeat.index, "catalogued": True, "folder": repeat.model_folder(kind).name}
     return about | {"environment": environment(), **examine(kind, subject, evidence, plan, update)}
 
 
-def _own(settings: AuditSettings, repeat: Repeat, common: list[Any]) -> tuple[str, Job]:
-    """The model is opened and tried here, so that a mistake shows before anything is written."""
-    path, data = Path(settings.model or ""), repeat.data
+def own(settings: AuditSettings, data: Dataset, progress: Progress) -> tuple[list[str], list[Job]]:
+    """The same for a user's model. It is opened and tried here, so that a mistake shows before anything is written."""
+    path, repeat, common = Path(settings.model or ""), Repeat(settings, data, 0, progress), _common(settings, data)
     feed, plan = Feed(input_range=settings.input_range, channels=settings.channels), settings.plan(repeat)
     model, name = open_model(path), api.plain_name(path.resolve())
     side = max(filter(None, input_shape(model, feed)[:2]), default=settings.image_size)
@@ -160,5 +179,6 @@ def _own(settings: AuditSettings, repeat: Repeat, common: list[Any]) -> tuple[st
         model, evidence, plan, feed, settings.random, settings.surrogate, transfers, data.classes
     )
     files = [digest_files(found) for found in (path, settings.surrogate) if found]
-    key = digest(common, files, data.fingerprint, plan, feed, settings.random)
-    return f"records/{name}-{key}.json", lambda update: api.own_record(examine(name, subject, evidence, plan, update))
+    record = f"records/{name}-{digest(common, files, data.fingerprint, plan, feed, settings.random)}.json"
+    arguments = name, record, lambda update: api.own_record(examine(name, subject, evidence, plan, update))
+    return [record], [Job("Auditing", name, 0, _store, arguments)]

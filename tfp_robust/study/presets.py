@@ -80,6 +80,14 @@ def defaults(dataset: str, preset: str) -> Table:
     return merge(_BY_DATASET.get(dataset, _OTHER_DATA), _BY_PRESET.get(preset, {}), _BY_BOTH.get((dataset, preset), {}))
 
 
+def benchmark_defaults(dataset: str, preset: str) -> Table:
+    """PGD takes the customary steps of a quarter of the budget. Past `quick`, no attack is shortened."""
+    attack = {"pgd": {"reach": 10.0}}
+    if preset == "quick":
+        return merge(defaults(dataset, preset), {"test_images": 32, "runs": 3, "attack": attack})
+    return defaults(dataset, preset) | {"test_images": 256, "attack": attack}
+
+
 def audit_defaults(dataset: str, preset: str, *, own_model: bool) -> Table:
     """A user's own model is never given attacks that were shortened to fit a whole study."""
     return merge(defaults(dataset, preset), {"test_images": 250} if own_model and preset != "full" else _AUDIT[preset])

@@ -15,7 +15,8 @@ from tfp_robust import catalog
 from tfp_robust.data import Dataset
 from tfp_robust.files import atomic, digest, write_json
 from tfp_robust.report.stored import FORMAT
-from tfp_robust.study.jobs import RECIPES, Condition, Repeat
+from tfp_robust.study.jobs import Job, adversarial_sets, among, trainings
+from tfp_robust.study.repeat import RECIPES, Condition, Repeat
 from tfp_robust.study.settings import Settings
 
 LIBRARIES = ("tensorflow", "tf-keras", "tensorflow-probability", "tensorflow-datasets", "cleverhans", "numpy", "pillow")
@@ -42,6 +43,43 @@ def manifest(pipeline: str, settings: Settings, data: Dataset, records: list[str
         },
         "records": records,
     }
+
+
+def jobs(repeat: Repeat, name: str) -> list[Job]:
+    """The jobs of the paper's study that lead to the record `name`."""
+    trained = trainings(repeat, repeat.settings.models)
+    made, scored = adversarial_sets(repeat, trained), []
+    for condition in _conditions(repeat.settings):
+        label = made[condition].label if condition in made else condition[0]
+        needs = [*trained.values(), *among(made, condition)]
+        scored.append(Job("Scoring", label, repeat.index, score, condition, needs))
+    return [
+        *trained.values(),
+        *made.values(),
+        *scored,
+        Job("Recording", "results", repeat.index, record, (name,), scored),
+    ]
+
+
+def _conditions(settings: Settings) -> list[tuple[str, Any]]:
+    plain = [(name, None) for name in ("clean", *settings.perturbations)]
+    return [*plain, *((attack, epsilon) for epsilon in settings.epsilons for attack in settings.attacks)]
+
+
+def score(repeat: Repeat, name: str, epsilon: float | None) -> None:
+    repeat.score(repeat.condition(name, epsilon))
+
+
+def record(repeat: Repeat, name: str) -> None:
+    def write(path: Path) -> None:
+        made = Record(repeat)
+        for condition in _conditions(repeat.settings):
+            made.score(repeat.condition(*condition))
+            if condition[0] == ("clean", *repeat.settings.perturbations)[-1]:
+                made.illustrate(repeat.clean(repeat.attacked), "attacks")
+        made.write(path)
+
+    repeat.once(repeat.settings.report_folder("paper") / name, write)
 
 
 class Record:

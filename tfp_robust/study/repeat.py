@@ -1,19 +1,19 @@
-"""The jobs of one repeat: train a model, make a set of images, score a model on a set.
+"""The work of one repeat: train a model, make a set of images, score a model on a set.
 
-A job's result is a file whose name holds a hash of all that decides it. If the file is there, the job is done.
+Each result is a file whose name holds a hash of all that decides it. If the file is there, the work is done.
 """
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import asdict, dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from filelock import Timeout
 
 from tfp_robust import catalog, evaluation, models
+from tfp_robust.arrays import Array
 from tfp_robust.attacks import MinimalAttack, Threat
 from tfp_robust.data import Dataset, Split, load, to_unit
 from tfp_robust.files import check_format, derive_seed, digest, locked, read_arrays, write_arrays
@@ -36,21 +36,6 @@ def load_data(settings: Settings, progress: Progress) -> Dataset:
         return load(settings.dataset, settings.data, size=settings.image_size, progress=update)
 
 
-@contextmanager
-def exclusive(settings: Settings, progress: Progress) -> Iterator[None]:
-    """Hold a study's folders. A second run waits here, and then finds the first one's results."""
-    lock = locked(settings.models_folder)
-    try:
-        lock.acquire(blocking=False)
-    except Timeout:
-        progress.say(f"Waiting for another run that is using {settings.models_folder}")
-        lock.acquire()
-    try:
-        yield
-    finally:
-        lock.release()
-
-
 @dataclass(frozen=True)
 class Condition:
     """Test images as a model is shown them."""
@@ -58,19 +43,28 @@ class Condition:
     name: str
     key: str
     clean: Split
-    images: np.ndarray
+    images: Array
     facts: dict[str, Any] = field(default_factory=dict)  # columns of results.csv that are the same for all models
 
 
 class Repeat:
     def __init__(self, settings: Settings, data: Dataset, index: int, progress: Progress) -> None:
-        self.settings, self.data, self.index, self._progress = settings, data, index, progress
+        self.settings, self.data, self.index, self.progress = settings, data, index, progress
         self.folder = settings.models_folder
-        self.scored = data.test.sample(settings.clean_images, derive_seed(settings.seed, "test images"))
-        self.attacked = data.test.sample(settings.test_images, self.seed("attacked images"))
-        self.validation = data.validation.sample(VALIDATION_IMAGES, derive_seed(settings.seed, "validation images"))
         self._models: dict[str, models.TrainedModel] = {}
         self._predictors: dict[str, Predictor] = {}
+
+    @cached_property
+    def scored(self) -> Split:
+        return self.data.test.sample(self.settings.clean_images, derive_seed(self.settings.seed, "test images"))
+
+    @cached_property
+    def attacked(self) -> Split:
+        return self.data.test.sample(self.settings.test_images, self.seed("attacked images"))
+
+    @cached_property
+    def validation(self) -> Split:
+        return self.data.validation.sample(VALIDATION_IMAGES, derive_seed(self.settings.seed, "validation images"))
 
     def seed(self, *purpose: object) -> int:
         return derive_seed(self.settings.seed, self.index, *purpose)
@@ -78,10 +72,16 @@ class Repeat:
     def _key(self, job: str, *inputs: object) -> str:
         return digest(job, RECIPES[job], self.data.fingerprint, self.settings.seed, self.index, *inputs)
 
-    def _stored(self, path: str, make: Callable[[], dict[str, Any]]) -> dict[str, np.ndarray]:
-        if not (self.folder / path).exists():
-            write_arrays(self.folder / path, {"format": ARRAYS_FORMAT, **make()})
-        arrays = read_arrays(self.folder / path)
+    def once(self, path: Path, make: Callable[[Path], object]) -> None:
+        """Make `path` unless it is there. A worker that was given up for dead may still be at it, hence the lock."""
+        if not path.exists():
+            with locked(self.folder / ".locks" / path.name):
+                if not path.exists():
+                    make(path)
+
+    def _stored(self, path: str, make: Callable[[], dict[str, Any]]) -> dict[str, Any]:
+        self.once(self.folder / path, lambda path: write_arrays(path, {"format": ARRAYS_FORMAT, **make()}))
+        arrays = read_arrays(self.folder / path, lazy="images")
         check_format(self.folder / path, arrays["format"].item(), ARRAYS_FORMAT)
         return arrays
 
@@ -102,8 +102,7 @@ class Repeat:
         folder = self.model_folder(kind)
         folder = self.folder / "members" / f"{member}-{folder.name}" if member else folder
         checkpoint = self.folder / "checkpoints" / f"{folder.name}.npz"
-        if not folder.exists():
-            self._save(folder, *self._train(kind, member, checkpoint))
+        self.once(folder, lambda folder: self._save(folder, *self._train(kind, member, checkpoint)))
         checkpoint.unlink(missing_ok=True)
         return models.load(folder)
 
@@ -116,7 +115,7 @@ class Repeat:
         if adversarial := s.adversarial if catalog.MODELS[kind].adversarial else None:
             network.set_weights(self._single(kind.removesuffix(catalog.ADVERSARIAL), member).network.get_weights())
             facts["adversarial"] = adversarial
-        with self._progress.job(f"  {kind}") as update:
+        with self.progress.job(f"  {kind}") as update:
             facts["history"] = models.train(
                 network,
                 examples,
@@ -130,14 +129,17 @@ class Repeat:
 
     def _ensemble(self, kind: str) -> models.TrainedModel:
         """The control CNN and others like it. The baseline CNN stays out, since transferred attacks are made on it."""
-        if not (folder := self.model_folder(kind)).exists():
+
+        def join(folder: Path) -> None:
             control = catalog.CONTROL + catalog.ADVERSARIAL * catalog.MODELS[kind].adversarial
             members = [self._single(control, member) for member in range(self.settings.members)]
             epochs = zip(*(member.facts["history"] for member in members), strict=True)
             history = [pd.DataFrame(epoch).agg(_ACROSS_MEMBERS).to_dict() for epoch in epochs]
             network = models.Ensemble(kind, [member.network for member in members])
             self._save(folder, network, members[0].facts | {"history": history})
-        return models.load(folder)
+
+        self.once(self.model_folder(kind), join)
+        return models.load(self.model_folder(kind))
 
     def _save(self, folder: Path, network: Network, facts: dict[str, Any]) -> None:
         data, validation = self.data, self.validation
@@ -154,10 +156,10 @@ class Repeat:
         return self._predictors[kind]
 
     def clean(self, split: Split) -> Condition:
-        return Condition("clean", digest(split.ids.tolist()), split, to_unit(split.images))
+        return Condition("clean", digest(split.ids.tolist()), split, to_unit(split.pixels))
 
     def perturbed(self, name: str) -> Condition:
-        method, clean = self.settings.method(name), to_unit(self.scored.images)
+        method, clean = self.settings.method(name), to_unit(self.scored.pixels)
         images = perturb(method, clean, self.seed("perturb", name))
         key = self._key("perturb", name, method, self.clean(self.scored).key)
         return Condition(name, key, self.scored, images, evaluation.distances(images, clean))
@@ -165,13 +167,13 @@ class Repeat:
     def adversarial(self, name: str, epsilon: float) -> Condition:
         """The set that the attack `name` makes on the saved CNN."""
         attack, source, seed = self.settings.method(name), self.predictor(catalog.SOURCE), self.seed("attack", name)
-        clean, labels, threat = to_unit(self.attacked.images), self.attacked.labels, Threat(epsilon=epsilon)
+        clean, labels, threat = to_unit(self.attacked.pixels), self.attacked.labels, Threat(epsilon=epsilon)
         # The key holds the CNN's weights, so a CNN that was trained again never meets sets made on another.
         key = self._key("attack", name, attack, self.model(catalog.SOURCE).fingerprint, self.clean(self.attacked).key)
         facts: dict[str, Any] = {"source": catalog.SOURCE, "epsilon": epsilon}
         about = {"ids": self.attacked.ids, "labels": labels}
 
-        with self._progress.job(f"  {name} at {epsilon:.3g}") as update:
+        with self.progress.job(f"  {name} at {epsilon:.3g}") as update:
             found = None
             if isinstance(attack, MinimalAttack):
                 found = self._stored(
@@ -187,7 +189,7 @@ class Repeat:
                 f"adversarial/{name}-{epsilon:.4g}-r{self.index}-{key}.npz",
                 lambda: (
                     about
-                    | asdict(
+                    | vars(
                         evaluation.craft(attack, source, clean, labels, threat, seed=seed, found=found, progress=update)
                     )
                 ),
@@ -196,6 +198,11 @@ class Repeat:
         if attack.uses_gradients:
             facts |= {count: int(made[count].sum()) for count in ("zero_gradient", "no_gradient")}
         return Condition(name, key, self.attacked, made["images"], facts | evaluation.distances(made["images"], clean))
+
+    def condition(self, name: str, epsilon: float | None = None) -> Condition:
+        if epsilon is not None:
+            return self.adversarial(name, epsilon)
+        return self.clean(self.scored) if name == "clean" else self.perturbed(name)
 
     def outcomes(self, kind: str, condition: Condition) -> dict[str, np.ndarray]:
         """What the model `kind` says of each image, on draws that nothing else has seen."""

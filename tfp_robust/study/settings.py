@@ -33,6 +33,10 @@ def _folder_name(name: str) -> str:
     return name
 
 
+MAX_WORKERS = 256
+PLACES = ("data", "out", "name", "workers", "scheduler")
+"""Settings that say where a study runs, and not what it gives."""
+
 Cap = Annotated[Count | None, BeforeValidator(lambda value: None if value == "all" else value)]
 UserPath = Annotated[Path, AfterValidator(Path.expanduser)]
 
@@ -44,6 +48,8 @@ class Settings:
     data: UserPath | None = None
     out: UserPath = Path()
     name: Annotated[str, AfterValidator(_folder_name)] = ""
+    workers: Annotated[Count, Field(le=MAX_WORKERS)] | None = None  # Dask workers to start on this machine
+    scheduler: Annotated[str, Field(min_length=1)] | None = None  # or the address of a running Dask cluster
 
     seed: Seed = 0
     repeats: Annotated[Count, Field(le=100)] = 1
@@ -78,15 +84,18 @@ class Settings:
     def models_folder(self) -> Path:
         return self.out / "saved_models" / self.study
 
+    def report_folder(self, pipeline: str) -> Path:
+        return self.out / "reports" / self.study / pipeline
+
     def method(self, name: str) -> Any:
         """The perturbation or attack called `name`, as this study sets it."""
         return catalog.build(name, **(self.perturbation | self.attack).get(name, {}))
 
     def spelled_out(self) -> Table:
-        """The settings with every default filled in, without the places of files and what no chosen model uses."""
+        """The settings with every default filled in, without the `PLACES` and what no chosen model uses."""
         chosen = [catalog.MODELS[kind] for kind in self.models]
         used = {"adversarial": any(m.adversarial for m in chosen), "members": any(m.ensemble for m in chosen)}
-        table = {k: v for k, v in asdict(self).items() if k not in ("data", "out", "name") and used.get(k, True)}
+        table = {k: v for k, v in asdict(self).items() if k not in PLACES and used.get(k, True)}
         return table | {
             "perturbation": {name: asdict(self.method(name)) for name in self.perturbations},
             "attack": {name: asdict(self.method(name)) for name in self.attacks},
@@ -122,6 +131,8 @@ def resolve(config: Path | str | None = None, cls: type[S] = Settings, /, **chos
         and settings.out.resolve().is_relative_to(settings.data.resolve())
     ):
         raise InputError(f"--out lies in {settings.data}, where the report's figures would be read as a class: move it")
+    if settings.workers and settings.scheduler:
+        raise InputError("--workers starts a cluster and --scheduler uses yours: give one of the two")
     for kind, known in (("perturbation", catalog.PERTURBATIONS), ("attack", catalog.ATTACKS)):
         for name in getattr(settings, kind):
             if name not in known:

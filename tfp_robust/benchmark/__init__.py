@@ -1,0 +1,1 @@
+"""Our speed beside that of CleverHans, Foolbox, ART and TFP's stock layers. It needs the extra `benchmark`."""

@@ -1,0 +1,100 @@
+"""The speed benchmark as jobs: one for each task, whose result is that task's timings."""
+
+import platform
+import random
+import warnings
+from functools import cache
+from importlib.metadata import version
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+import tensorflow as tf
+from pydantic import Field
+
+from tfp_robust import catalog, models
+from tfp_robust.data import Dataset, to_unit
+from tfp_robust.errors import InputError
+from tfp_robust.files import digest, digest_source, write_json
+from tfp_robust.options import Count, names, options
+from tfp_robust.report.stored import FORMAT
+from tfp_robust.study.jobs import Job
+from tfp_robust.study.presets import Table, benchmark_defaults
+from tfp_robust.study.progress import Progress
+from tfp_robust.study.records import environment
+from tfp_robust.study.repeat import Repeat
+from tfp_robust.study.settings import Settings, UserPath
+
+try:
+    with warnings.catch_warnings(action="ignore"):  # ART misses PyTorch
+        from tfp_robust.benchmark.tasks import Tasks
+    from tfp_robust.benchmark.race import hold
+except ImportError:
+    raise InputError('the benchmark needs Foolbox and ART: in a clone, pip install ".[benchmark]"') from None
+
+PEERS = ("foolbox", "adversarial-robustness-toolbox")
+UNUSED = (
+    *("repeats", "models", "perturbations", "attacks", "epsilons", "clean_images", "draws", "perturbation"),
+    *("adversarial", "members", "workers", "scheduler"),
+)
+MAX_IMAGES = 10_000
+
+
+@options
+class BenchmarkSettings(Settings):
+    tasks: Annotated[tuple[str, ...], names(catalog.TASKS), Field(min_length=1)] = tuple(catalog.TASKS)
+    runs: Annotated[Count, Field(le=100)] = 5
+    test_images: Annotated[Count, Field(ge=2, le=MAX_IMAGES)] = 256
+    examples: UserPath = Path("saved_models/examples")
+
+    @classmethod
+    def defaults(cls, dataset: str, preset: str, given: Table) -> Table:
+        if misplaced := [key for key in UNUSED if key in given]:
+            raise InputError(f"the setting '{misplaced[0]}' does not go with the benchmark")
+        return benchmark_defaults(dataset, preset)
+
+    def spelled_out(self) -> Table:
+        table = {key: value for key, value in super().spelled_out().items() if key not in (*UNUSED, "examples")}
+        return table | {"attack": {name: table["attack"][name] for name in ("pgd", "cw", "deepfool", "spsa", "square")}}
+
+
+def _environment() -> dict[str, Any]:
+    found = environment()
+    return found | {"versions": found["versions"] | {peer: version(peer) for peer in PEERS}}
+
+
+def study(settings: BenchmarkSettings, data: Dataset, progress: Progress) -> tuple[list[str], list[Job]]:
+    """The records, and the jobs that make those that are missing. Times hold for one machine and one code only."""
+    repeat = Repeat(settings, data, 0, progress)
+
+    @cache
+    def model(kind: str) -> models.TrainedModel:
+        """The example model for this data set, or else the study's own."""
+        if not (folder := settings.examples / f"{settings.dataset}-{kind}").exists():
+            return repeat.model(kind)
+        found = models.load(folder)
+        if (found.network.size, found.classes) != (settings.image_size, data.classes):
+            raise InputError(f"{folder} is for other classes or another image_size: change either, or --examples")
+        return found
+
+    spelled = {key: value for key, value in settings.spelled_out().items() if key != "tasks"}
+    examples = [model(kind).fingerprint for kind in ("cnn", "bnn-flipout")]
+    key = digest(spelled, data.fingerprint, examples, digest_source(), _environment(), platform.node())
+    records, tasks = {task: f"records/{task}-{key}.json" for task in settings.tasks}, Tasks(settings, model)
+    return list(records.values()), [
+        Job("Timing", task, 0, _time, (tasks, task, path))
+        for task, name in records.items()
+        if not (path := settings.report_folder("benchmark") / name).exists()
+    ]
+
+
+def _time(repeat: Repeat, tasks: Tasks, task: str, path: Path) -> None:
+    settings: Any = repeat.settings
+    count = max(round(settings.test_images * catalog.TASKS[task].share), 2)
+    shown = repeat.data.test.sample(count, repeat.seed("attacked images"))
+    for seed in (random.seed, np.random.seed, tf.random.set_seed):  # the peers draw from these
+        seed(repeat.seed(task))
+    with repeat.progress.job(f"  {task}") as update:
+        timings = hold(tasks.race(task), to_unit(shown.images), shown.labels, settings.runs, update)
+    about = {"format": FORMAT, "task": task, "architecture": tasks.model("cnn").network.architecture}
+    write_json(path, about | {"environment": _environment(), "timings": timings})

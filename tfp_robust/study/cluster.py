@@ -1,0 +1,104 @@
+"""A study's jobs on Dask. Only orders cross the network: data and results go through the shared folder."""
+
+import logging
+import os
+import uuid
+from collections.abc import Iterator, Sequence
+from concurrent.futures import CancelledError
+from contextlib import ExitStack, contextmanager
+from dataclasses import asdict
+from functools import partial
+from typing import Any
+
+from tfp_robust.data import Dataset
+from tfp_robust.errors import InputError, blamed_on
+from tfp_robust.files import digest_source
+from tfp_robust.study.jobs import Job, Run
+from tfp_robust.study.progress import Progress
+from tfp_robust.study.settings import Settings
+
+try:
+    import dask
+    import distributed
+
+    from tfp_robust.study.worker import Order, perform
+except ImportError:
+    raise InputError('--workers and --scheduler need Dask: in a clone, pip install ".[cluster]"') from None
+
+LOCAL = {
+    # Dask's own values would give memory back to the system after every tensor, and change NumPy's threads.
+    "distributed.nanny.pre-spawn-environ": {},
+    "distributed.scheduler.http.routes": [],
+    "distributed.worker.http.routes": [],
+    "distributed.worker.profile.enabled": False,
+}
+
+
+@contextmanager
+def connected(settings: Settings) -> Iterator[Run]:
+    os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")  # or the first process takes all of every GPU
+    with ExitStack() as stack:
+        if settings.workers:
+            stack.enter_context(dask.config.set(LOCAL))
+            client = distributed.Client(stack.enter_context(_local(settings.workers)), set_as_default=False)
+        else:
+            with blamed_on(f"cannot reach a Dask scheduler at {settings.scheduler!r}"):
+                client = distributed.Client(settings.scheduler, set_as_default=False)
+        stack.callback(client.close)
+        yield partial(_run, client)
+
+
+def _local(workers: int) -> distributed.LocalCluster:
+    """Whoever reaches a scheduler can run code, so it is on loopback and takes only a key that is made for this run."""
+    with blamed_on("cannot start the workers", "; a script must call run() under if __name__ == '__main__'"):
+        return distributed.LocalCluster(
+            n_workers=workers,
+            threads_per_worker=1,
+            host="127.0.0.1",
+            security=True,
+            dashboard_address=None,
+            scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
+            memory_limit=0,
+            silence_logs=logging.CRITICAL,
+        )
+
+
+def _path(named: Any) -> str:
+    return f"{named.__module__}:{named.__qualname__}"
+
+
+def _run(
+    client: distributed.Client, settings: Settings, data: Dataset, jobs: Sequence[Job], progress: Progress
+) -> None:
+    if not jobs:
+        return
+    token = settings.models_folder.absolute() / ".locks" / f"run-{uuid.uuid4().hex}"
+    places = {"out": settings.out.absolute(), "data": settings.data and settings.data.absolute()}
+    local = bool(settings.workers)
+    order = Order(_path(type(settings)), asdict(settings) | places, digest_source(), data.fingerprint, token, local)
+    token.parent.mkdir(parents=True, exist_ok=True)
+    token.touch()
+    futures: dict[Job, distributed.Future] = {}
+    try:
+        if not client.nthreads():
+            progress.say(f"Waiting for a worker to join {settings.scheduler}")
+        for place, job in enumerate(jobs):
+            task = order, job.repeat, _path(job.work), job.arguments, *(futures[need] for need in job.needs)
+            key = f"{job.stage.lower()}-{job.label}-r{job.repeat}-{token.name}"
+            futures[job] = client.submit(perform, *task, key=key, priority=-place)
+        by_key = {future.key: job for job, future in futures.items()}
+        finished = distributed.as_completed(futures.values(), loop=client.loop)
+
+        def label(_: object) -> str:
+            return f"{job.stage.lower()} {job.label}, repeat {job.repeat + 1}"
+
+        for _ in progress.each("Jobs", jobs, label):
+            future = next(finished)
+            job = by_key[future.key]
+            future.result()
+    except distributed.KilledWorker:
+        raise InputError(f"one worker after another died at {label(job)}: see their logs, and their memory") from None
+    except (CancelledError, distributed.comm.CommClosedError):
+        raise InputError("the Dask scheduler went away: the same command resumes") from None
+    finally:
+        token.unlink()
