@@ -45,7 +45,7 @@ def attack_passes(full: Settings) -> tuple[int, int]:
 
 
 def main(path: str) -> None:
-    full = resolve(dataset="gtsrb", data=path, preset="full")
+    full = resolve(None, Settings, dataset="gtsrb", data=path, preset="full")
     data, rows = load_data(full, Progress()), []
     shown, conditions = (
         data.test.sample(IMAGES, 0),
@@ -54,7 +54,7 @@ def main(path: str) -> None:
     images, tested, trained = to_unit(shown.images), len(data.test.labels), len(data.train.labels)
     with tempfile.TemporaryDirectory() as out:
         brief = {"train_images": IMAGES, "training": {"epochs": 1}, "adversarial": {"epochs": 1, "settle": 0}}
-        settings = resolve(dataset="gtsrb", preset="full", out=out, **brief)
+        settings = resolve(None, Settings, dataset="gtsrb", preset="full", out=out, **brief)
         for kind in [*catalog.PAPER_MODELS, *catalog.BASELINES, "cnn-adv"]:
             model = Repeat(settings, replace(data, validation=data.validation.sample(8, 0)), 0, Progress()).model(kind)
             draws = full.draws if catalog.MODELS[kind].convolutions == "point" else FEW_DRAWS

@@ -44,12 +44,12 @@ def test_archives_are_numpys_own_in_both_directions_and_damage_shows(tmp_path):
         read_arrays(path, lazy="images")
 
 
-def test_a_full_temporary_folder_is_named(monkeypatch):
+def test_a_full_cache_is_named(monkeypatch):
     def full(*arguments):
         raise OSError(errno.ENOSPC, "No space left on device")
 
     monkeypatch.setattr(tempfile.SpooledTemporaryFile, "write", full)
-    with pytest.raises(OSError, match=f"TMPDIR.*{tempfile.gettempdir()}"):
+    with pytest.raises(OSError, match=r"TFP_ROBUST_CACHE moves it: .*cache"):
         spill([np.zeros(1)])
 
 

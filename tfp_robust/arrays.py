@@ -10,6 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from tfp_robust.cache import cache_folder
+
 IN_MEMORY = 2**23
 """Bytes up to which a spilled array needs no file."""
 
@@ -71,7 +73,9 @@ def collect(parts: Iterable[np.ndarray], *, like: Array) -> Any:
 
 def spill(parts: Iterable[np.ndarray]) -> Lazy:
     """The `parts` end to end, in a temporary file that goes with the result or with the process."""
-    stream, length, none = tempfile.SpooledTemporaryFile(IN_MEMORY), 0, np.empty(0)  # noqa: SIM115
+    folder = cache_folder()  # the system's temporary folder often lies in memory
+    folder.mkdir(parents=True, exist_ok=True)
+    stream, length, none = tempfile.SpooledTemporaryFile(IN_MEMORY, dir=str(folder)), 0, np.empty(0)  # noqa: SIM115
 
     def read(rows: np.ndarray) -> np.ndarray:
         found = np.empty((len(rows), *none.shape[1:]), none.dtype)
@@ -88,5 +92,5 @@ def spill(parts: Iterable[np.ndarray]) -> Lazy:
             stream.write(part.tobytes())
             stream.flush()
         except OSError as error:
-            raise OSError(error.errno, f"{error.strerror}; TMPDIR moves it", tempfile.gettempdir()) from None
+            raise OSError(error.errno, f"{error.strerror}; TFP_ROBUST_CACHE moves it", str(folder)) from None
     return Lazy(read, length)

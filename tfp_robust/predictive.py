@@ -1,7 +1,7 @@
 """From sampled logits to a prediction and its uncertainty."""
 
 from collections.abc import Callable
-from functools import partial, wraps
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -55,14 +55,16 @@ def traced(function: Callable[..., Any]) -> Callable[..., Any]:
     The graph is kept on the predictor and freed with it. A module's own `tf.function` would keep every model alive.
     """
 
-    @wraps(function)
+    # No `functools.wraps`: under a caller's `tf.function`, AutoGraph would follow it and drop a method's self.
     def call(predictor: "Predictor", *arrays: Any, **constants: Any) -> Any:
         tensors = [tf.convert_to_tensor(array) for array in arrays]
         key = function, *((tensor.dtype, *tensor.shape[1:]) for tensor in tensors), *constants.items()
         if key not in predictor.traces:
             signature = [tf.TensorSpec([None, *tensor.shape[1:]], tensor.dtype) for tensor in tensors]
             bound = partial(function, predictor, **constants)
-            predictor.traces[key] = tf.function(lambda *inputs: bound(*inputs), input_signature=signature)
+            predictor.traces[key] = tf.function(
+                lambda *inputs: bound(*inputs), input_signature=signature, autograph=False
+            )
         return predictor.traces[key](*tensors)
 
     return call
@@ -106,9 +108,12 @@ class Predictor:
     def __call__(self, images: tf.Tensor) -> tf.Tensor:
         return self._sample(images, self._stream.uniform_full_int([2], tf.int32))
 
-    @traced
     def scores(self, images: tf.Tensor) -> tf.Tensor:
         """Log of the mean probability, `[batch, ..., classes]`."""
+        return self._scores(images)
+
+    @traced
+    def _scores(self, images: tf.Tensor) -> tf.Tensor:
         return log_mean_probability(self(images))
 
     def predict(self, images: Array) -> dict[str, np.ndarray]:

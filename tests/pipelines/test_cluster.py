@@ -3,9 +3,11 @@
 import ipaddress
 import json
 import shutil
+import signal
 import socket
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
 import dask
@@ -19,6 +21,13 @@ from tfp_robust.errors import InputError
 from tfp_robust.study import cluster, worker
 
 LOOPBACK = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+IN_THREADS = {
+    "processes": False,
+    "host": "127.0.0.1",
+    "protocol": "tcp",
+    "dashboard_address": None,
+    "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"},
+}
 RESULTS = "reports/tiny/paper/results.csv"
 
 
@@ -50,10 +59,14 @@ def test_a_worker_killed_in_mid_training_changes_no_result(study, tiny_config, t
         processes = client.run(lambda: psutil.Process().pid)
         run = started("pipelines.paper", "--config", tiny_config, "--out", tmp_path, "--scheduler", address)
         wait_for(lambda: list(tmp_path.glob("saved_models/tiny/checkpoints/bnn-flipout*.npz")), run)
+        for process in workers:
+            process.send_signal(signal.SIGSTOP)  # so that the training cannot end before the right one is found
         (busy,) = (at for at, keys in client.processing().items() if any("training-bnn-flipout" in key for key in keys))
         next(process for process in workers if process.pid == processes[busy]).kill()
+        for process in workers:
+            process.send_signal(signal.SIGCONT)
         assert not list(tmp_path.glob("saved_models/tiny/bnn-flipout*"))
-        errors = run.communicate()[1]
+        errors = run.communicate(timeout=600)[1]
         assert run.returncode == 0, errors
         assert len(client.nthreads()) == 1
         assert not client.run_on_scheduler(lambda: "tensorflow" in sys.modules)
@@ -73,7 +86,7 @@ def test_local_workers_listen_on_loopback_alone_and_audit_as_one_process_does(st
         family = [psutil.Process(run.pid), *psutil.Process(run.pid).children(recursive=True)]
         listening = [c.laddr.ip for p in family for c in p.net_connections() if c.status == psutil.CONN_LISTEN]
         serial = audit.run(config, out=second, **short)
-        errors = run.communicate()[1]
+        errors = run.communicate(timeout=600)[1]
     assert run.returncode == 0, errors
     assert len(listening) >= 3
     assert all(ipaddress.ip_address(ip).is_loopback for ip in listening)
@@ -85,20 +98,29 @@ def test_local_workers_listen_on_loopback_alone_and_audit_as_one_process_does(st
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda tmp: {"source": "other"}, "has other tfp_robust code"),
+        (lambda tmp: {"code": "other"}, "runs other code"),
         (lambda tmp: {"token": tmp / "elsewhere"}, "does not see .*share"),
         (lambda tmp: {"fingerprint": "other"}, "finds other digits images"),
     ],
 )
 def test_a_worker_that_would_do_something_else_is_refused(tiny_config, tmp_path, monkeypatch, change, message):
     monkeypatch.setattr(cluster, "Order", lambda *all: worker.Order(**vars(worker.Order(*all)) | change(tmp_path)))
-    here = {"host": "127.0.0.1", "protocol": "tcp", "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"}}
     with (
-        distributed.LocalCluster(n_workers=1, processes=False, dashboard_address=None, **here) as threads,
+        distributed.LocalCluster(n_workers=1, **IN_THREADS) as threads,
         pytest.raises(InputError, match=f"^the worker at .* {message}"),
     ):
         paper.run(tiny_config, out=tmp_path, scheduler=threads.scheduler_address)
     assert not list(tmp_path.glob("saved_models/tiny/[!.]*"))
+
+
+def test_a_scheduler_that_goes_away_gets_one_line(tiny_config, tmp_path, capsys):
+    with distributed.LocalCluster(n_workers=0, **IN_THREADS) as threads, ThreadPoolExecutor() as pool:
+        run = pool.submit(paper.run, tiny_config, out=tmp_path, scheduler=threads.scheduler_address)
+        while not run.done() and "Waiting for a worker" not in capsys.readouterr().err:
+            time.sleep(0.05)
+        threads.close()
+        with pytest.raises(InputError, match="scheduler went away"):
+            run.result(timeout=120)
 
 
 def test_a_scheduler_that_is_not_there_gets_one_line(tmp_path):
@@ -128,6 +150,7 @@ def test_dask_is_needed_only_when_asked_for(study, tiny_config, tmp_path, start)
     command = ["-c", script, "--config", tiny_config, "--out", shutil.copytree(study, tmp_path / "out")]
     plain, asked = start(*command), start(*command, "--workers", 2)
     assert (
-        asked.communicate()[1] == 'error: --workers and --scheduler need Dask: in a clone, pip install ".[cluster]"\n'
+        asked.communicate(timeout=600)[1]
+        == 'error: --workers and --scheduler need Dask: in a clone, pip install ".[cluster]"\n'
     )
-    assert "Report: " in plain.communicate()[0]
+    assert "Report: " in plain.communicate(timeout=600)[0]

@@ -88,7 +88,7 @@ class Attack(abc.ABC):
     def verdict(
         self, predictor: Predictor, images: np.ndarray, labels: np.ndarray, threat: Threat, *, seed: int = 0
     ) -> np.ndarray:
-        """The same attack, which may leave an image as soon as it fools `predictor`. Not for transfer."""
+        """The attack, free to leave an image as soon as it fools `predictor`. Not for transfer."""
         return self(predictor, images, labels, threat, seed=seed)
 
     def descend(

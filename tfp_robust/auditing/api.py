@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from tfp_robust import catalog
-from tfp_robust.arrays import Array
+from tfp_robust.arrays import Array, batches, collect
 from tfp_robust.attacks import Threat
 from tfp_robust.auditing import feeding
 from tfp_robust.auditing.examination import Evidence, examine
@@ -93,8 +93,8 @@ def prepare(
 ) -> tuple[Target, Evidence]:
     """Fit the images to a user's model, and see that it and the surrogate are fed rightly."""
 
-    def fit(images: Array) -> np.ndarray:
-        return feeding.fit(np.asarray(images), input_shape(model, feed))
+    def fit(images: Array) -> Array:
+        return collect((feeding.fit(images[rows], input_shape(model, feed)) for rows in batches(images)), like=images)
 
     images, labels = fit(evidence.images), evidence.labels
     subject = target(model, images, labels, plan, feed, random)

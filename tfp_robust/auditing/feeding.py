@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 from scipy.stats import binomtest
 
-from tfp_robust.arrays import batches
+from tfp_robust.arrays import Array, batches
 from tfp_robust.auditing.plan import Feed
 from tfp_robust.errors import InputError, blamed_on
 from tfp_robust.models.foreign import Activated, Foreign
@@ -73,7 +73,7 @@ class Fed:
     One call on `images` shows whether it takes tensors or only arrays, and what kind of numbers it gives.
     """
 
-    def __init__(self, model: Foreign, feed: Feed, images: np.ndarray) -> None:
+    def __init__(self, model: Foreign, feed: Feed, images: Array) -> None:
         self._model, self._feed = model, feed
         self._convert: Callable[[tf.Tensor], Any] = tf.identity
         batch = tf.constant(images[batches(images)[0]])
@@ -119,7 +119,7 @@ class Fed:
         return np.concatenate(parts).argmax(axis=1)
 
 
-def refuse_misfeeding(model: Foreign, feed: Feed, images: np.ndarray, labels: np.ndarray) -> None:
+def refuse_misfeeding(model: Foreign, feed: Feed, images: Array, labels: np.ndarray) -> None:
     """Stop if another usual input range or channel order suits the model far better than `feed`."""
     rows = np.random.default_rng(0).permutation(len(labels))[:PROBE_IMAGES]  # they may be sorted by class
     images, labels = images[rows], labels[rows]

@@ -11,6 +11,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfp_robust import catalog, models
+from tfp_robust.arrays import Array
 from tfp_robust.auditing import feeding
 from tfp_robust.auditing.plan import Feed, Plan
 from tfp_robust.errors import InputError
@@ -61,7 +62,7 @@ def input_shape(model: Model, feed: Feed) -> feeding.Shape:
 
 
 def target(
-    model: Model, images: np.ndarray, labels: np.ndarray, plan: Plan, feed: Feed, random: bool | None = None
+    model: Model, images: Array, labels: np.ndarray, plan: Plan, feed: Feed, random: bool | None = None
 ) -> Target:
     """`model` behind predictors, once `images` have shown that it is fed rightly and has a score for each label."""
     if is_ours(model) and feed != Feed():
@@ -92,7 +93,7 @@ def target(
     return Target(once, once, make(2), random) if averages else Target.of(make, plan.draws, plan.gradient_draws, random)
 
 
-def _checked(target: Target, images: np.ndarray, labels: np.ndarray) -> Target:
+def _checked(target: Target, images: Array, labels: np.ndarray) -> Target:
     classes = target.deployed.predict(images[:1])["probabilities"].shape[1]
     if labels.max() >= classes:
         raise InputError(f"the model has {classes} classes, counted from 0, and there is a label {labels.max()}")

@@ -1,7 +1,7 @@
 """Other libraries' attacks on a compiled model, each with the settings of ours and in each set-up worth trying."""
 
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import foolbox
@@ -11,6 +11,7 @@ from art.attacks import evasion
 from art.estimators.classification import TensorFlowV2Classifier
 from cleverhans.tf2.attacks import spsa as cleverhans_spsa
 from cleverhans.tf2.attacks.projected_gradient_descent import projected_gradient_descent
+from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
 
 from tfp_robust.attacks import PGD, SPSA, CarliniWagner, DeepFool, Square
 from tfp_robust.benchmark.race import Run, Side, in_batches
@@ -20,13 +21,17 @@ Logits = Callable[[tf.Tensor], tf.Tensor]
 
 
 def compiled(network: Network) -> Logits:
-    """The network's own layers in one graph, as a user would hand it to a library. Each call is a fresh draw."""
+    """The network's own layers in one graph. Each call is a fresh draw.
+
+    The weights become constants, or a library that tapes eagerly would pay for their gradients too.
+    """
 
     @tf.function(input_signature=[tf.TensorSpec([None, network.size, network.size, 3])])
     def logits(images: tf.Tensor) -> tf.Tensor:
         return network(images, tf.random.uniform([2], maxval=2**31 - 1, dtype=tf.int32))
 
-    return logits
+    frozen = convert_variables_to_constants_v2(logits.get_concrete_function())
+    return tf.function(lambda images: frozen(images)[0], input_signature=logits.input_signature)
 
 
 def by_foolbox(attack: foolbox.Attack, model: Logits, epsilon: float | None = None, draws: int = 1) -> Run:
@@ -42,16 +47,21 @@ def for_foolbox(model: Logits, draws: int = 1) -> foolbox.Model:
 
 
 def by_art(attack: Any, model: Logits, **settings: Any) -> Run:
-    def run(images: np.ndarray, labels: np.ndarray) -> np.ndarray:
-        classes = model(images[:1]).shape[1]
-        classifier = TensorFlowV2Classifier(
+    @cache  # it compiles the model again
+    def classifier(classes: int, shape: tuple[int, ...]) -> TensorFlowV2Classifier:
+        return TensorFlowV2Classifier(
             lambda batch, training=False: model(batch),
             classes,
-            images.shape[1:],
+            shape,
             loss_object=tf.keras.losses.CategoricalCrossentropy(from_logits=True),
             clip_values=(0, 1),
         )
-        return attack(classifier, verbose=False, **settings).generate(images, np.eye(classes, dtype=np.float32)[labels])
+
+    def run(images: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        one_hot = np.eye(model(images[:1]).shape[1], dtype=np.float32)[labels]
+        return attack(classifier(one_hot.shape[1], images.shape[1:]), verbose=False, **settings).generate(
+            images, one_hot
+        )
 
     return run
 
@@ -64,16 +74,18 @@ def pgd(model: Logits, ours: PGD, epsilon: float) -> Iterator[Side]:
     """None of the three can drop an image."""
     step = epsilon * ours.reach / ours.steps
 
-    def cleverhans(images: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    def cleverhans(images: np.ndarray, labels: np.ndarray, steps: int = ours.steps) -> np.ndarray:
         return projected_gradient_descent(
-            *(model, tf.constant(images), epsilon, step, ours.steps, np.inf),
+            *(model, tf.constant(images), epsilon, step, steps, np.inf),
             **{"clip_min": 0.0, "clip_max": 1.0, "y": tf.constant(labels), "rand_init": True, "sanity_checks": False},
         ).numpy()
 
-    yield from _sizes("CleverHans", cleverhans, 64, 256)
-    yield from _sizes(
-        "Foolbox", by_foolbox(foolbox.attacks.LinfPGD(steps=ours.steps, abs_stepsize=step), model, epsilon), 256
-    )
+    for size in (64, 256):
+        # CleverHans compiles for each batch size, and seeding our PGD clears TensorFlow's compiled kernels.
+        prime = in_batches(partial(cleverhans, steps=1), size)
+        yield Side("CleverHans", f"batch {size}", in_batches(cleverhans, size), prime=prime)
+    attack = foolbox.attacks.LinfPGD(steps=ours.steps, abs_stepsize=step)
+    yield from _sizes("Foolbox", by_foolbox(attack, model, epsilon), 256)
     settings = {"eps": epsilon, "eps_step": step, "max_iter": ours.steps, "num_random_init": 1, "batch_size": 256}
     yield Side("ART", "batch 256", by_art(evasion.ProjectedGradientDescent, model, **settings))
 

@@ -20,6 +20,7 @@ class Side:
     setup: str
     run: Run
     share: float = 1.0  # of the images that its trial gets: less for one that is known to take minutes
+    prime: Run | None = None  # runs off the clock before every timing
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,8 @@ def hold(
 
     def timed(side: Side, run: int) -> dict[str, Any]:
         count = len(images) if run else max(round(side.share * len(images)), 1)
+        if side.prime:
+            side.prime(images, labels)
         start = clock()
         results = side.run(images[:count], labels[:count])
         seconds = clock() - start
@@ -59,8 +62,9 @@ def hold(
     for side in (race.ours, *race.peers):
         side.run(images[:1], labels[:1])  # compiles
         rows.append(timed(side, 0))
-    fastest = min(row["ms"] for row in rows[1:])
-    sides = [race.ours, *(side for side, row in zip(race.peers, rows[1:], strict=True) if row["ms"] <= CLOSE * fastest)]
+    trials = [(side, row["ms"]) for side, row in zip(race.peers, rows[1:], strict=True)]
+    fastest = min(ms for side, ms in trials if side.share == 1)
+    sides = [race.ours, *(side for side, ms in trials if ms <= CLOSE * fastest)]
     for run in range(1, runs + 1):
         progress(run / (runs + 1))
         rows += [timed(side, run) for side in (sides if run % 2 else reversed(sides))]

@@ -4,7 +4,6 @@ import abc
 import contextlib
 import hashlib
 import io
-import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -15,6 +14,7 @@ import tensorflow as tf
 import tensorflow_datasets as tfds
 from tensorflow_datasets.core import shuffle
 
+from tfp_robust.cache import cache_folder
 from tfp_robust.data.dataset import Dataset, Split
 from tfp_robust.data.sources import File, decode
 from tfp_robust.errors import InputError
@@ -28,10 +28,6 @@ tfds.disable_progress_bar()
 shuffle.MAX_MEM_BUFFER_SIZE = 2**26  # or it holds 1 GiB of examples while it prepares them
 
 STREAMED = tfds.ReadConfig(try_autocache=False, skip_prefetch=True, override_buffer_size=2**20)
-
-
-def cache_folder() -> Path:
-    return Path(os.environ.get("TFP_ROBUST_CACHE") or Path.home() / ".cache" / "tfp_robust")
 
 
 def check_size(source: object, images: int, size: int) -> None:

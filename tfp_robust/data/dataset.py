@@ -115,11 +115,11 @@ class Dataset:
             raise InputError(f"the {name} data has too few different images to set some aside for validation and test")
         return cls(name, classes, train, validation, test, own_test)
 
-    def images_at(self, split: Split, size: int) -> np.ndarray:
+    def images_at(self, split: Split, size: int) -> Array:
         """The split's images read again at `size`, so that a large model needs no large copy of the whole set."""
         if self.decode is None or size == split.pixels.shape[1]:
-            return split.images
-        return np.stack([self.decode(name, size) for name in split.ids.tolist()])
+            return split.pixels
+        return spill(self.decode(name, size)[None] for name in split.ids.tolist())
 
     @cached_property
     def fingerprint(self) -> str:

@@ -64,8 +64,9 @@ def make_step(
     for norm in network.norms:
         norm.momentum = 1 - 1 / max(NORM_WINDOW * steps, 10)
     image_spec = tf.TensorSpec([None, network.size, network.size, 3])
+    signature = [image_spec, tf.TensorSpec([None], tf.int64), tf.TensorSpec([2], tf.int32)]
 
-    @tf.function(input_signature=[image_spec, tf.TensorSpec([None], tf.int64), tf.TensorSpec([2], tf.int32)])
+    @tf.function(input_signature=signature, autograph=False)
     def step(images: tf.Tensor, labels: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
         image_seed, weight_seed = tf.unstack(tf.random.split(seed))
         images = augment(images, image_seed, recipe.augmentation)

@@ -69,7 +69,7 @@ class Network(tf_keras.Model):
 
     def predictor(self, *, draws: int, seed: int = 0) -> Predictor:
         signature = [tf.TensorSpec([None, self.size, self.size, 3]), tf.TensorSpec([2], tf.int32)]
-        return Predictor(tf.function(self.sampler(draws), input_signature=signature), seed=seed)
+        return Predictor(tf.function(self.sampler(draws), input_signature=signature, autograph=False), seed=seed)
 
 
 class VGG(Network):

@@ -156,7 +156,7 @@ def _examined(repeat: Repeat, kind: str, update: Callable[[float], None]) -> dic
         evidence, source=catalog.SOURCE, transfers={a: partial(transferred, a) for a in settings.attacks}
     )
     plan = settings.plan(repeat, kind)
-    subject = target(repeat.model(kind).network, evidence.images[:1], evidence.labels, plan, Feed())
+    subject = target(repeat.model(kind).network, evidence.images, evidence.labels, plan, Feed())
     about = {"format": FORMAT, "repeat": repeat.index, "catalogued": True, "folder": repeat.model_folder(kind).name}
     return about | {"environment": environment(), **examine(kind, subject, evidence, plan, update)}
 

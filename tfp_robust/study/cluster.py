@@ -2,8 +2,9 @@
 
 import logging
 import os
+import time
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import ExitStack, contextmanager
 from dataclasses import asdict
@@ -12,7 +13,6 @@ from typing import Any
 
 from tfp_robust.data import Dataset
 from tfp_robust.errors import InputError, blamed_on
-from tfp_robust.files import digest_source
 from tfp_robust.study.jobs import Job, Run
 from tfp_robust.study.progress import Progress
 from tfp_robust.study.settings import Settings
@@ -21,13 +21,18 @@ try:
     import dask
     import distributed
 
-    from tfp_robust.study.worker import Order, perform
+    from tfp_robust.study.worker import CODE, Order, answer, perform
 except ImportError:
     raise InputError('--workers and --scheduler need Dask: in a clone, pip install ".[cluster]"') from None
+
+POLL = 0.5
+"""Seconds between two looks at the scheduler."""
 
 LOCAL = {
     # Dask's own values would give memory back to the system after every tensor, and change NumPy's threads.
     "distributed.nanny.pre-spawn-environ": {},
+    # Ctrl-C reaches every process of the terminal. This one stops the workers.
+    "distributed.worker.preload": ["import signal\nsignal.signal(signal.SIGINT, signal.SIG_IGN)"],
     "distributed.scheduler.http.routes": [],
     "distributed.worker.http.routes": [],
     "distributed.worker.profile.enabled": False,
@@ -50,6 +55,7 @@ def connected(settings: Settings) -> Iterator[Run]:
 
 def _local(workers: int) -> distributed.LocalCluster:
     """Whoever reaches a scheduler can run code, so it is on loopback and takes only a key that is made for this run."""
+    logging.getLogger("distributed.nanny").setLevel(logging.ERROR)  # it warns when Ctrl-C ends a busy worker
     with blamed_on("cannot start the workers", "; a script must call run() under if __name__ == '__main__'"):
         return distributed.LocalCluster(
             n_workers=workers,
@@ -74,31 +80,52 @@ def _run(
         return
     token = settings.models_folder.absolute() / ".locks" / f"run-{uuid.uuid4().hex}"
     places = {"out": settings.out.absolute(), "data": settings.data and settings.data.absolute()}
-    local = bool(settings.workers)
-    order = Order(_path(type(settings)), asdict(settings) | places, digest_source(), data.fingerprint, token, local)
+    order = Order(
+        _path(type(settings)), asdict(settings) | places, CODE, data.fingerprint, token, bool(settings.workers)
+    )
     token.parent.mkdir(parents=True, exist_ok=True)
     token.touch()
     futures: dict[Job, distributed.Future] = {}
     try:
-        if not client.nthreads():
-            progress.say(f"Waiting for a worker to join {settings.scheduler}")
+        probe = next(_finishing(client, [client.submit(answer, pure=False)], progress))
+        with blamed_on("the cluster cannot run tfp_robust", ": install it for the scheduler and every worker"):
+            probe.result()
         for place, job in enumerate(jobs):
             task = order, job.repeat, _path(job.work), job.arguments, *(futures[need] for need in job.needs)
-            key = f"{job.stage.lower()}-{job.label}-r{job.repeat}-{token.name}"
+            key = f"{job.stage.lower()}-{job.label}-{place}-{token.name}"
             futures[job] = client.submit(perform, *task, key=key, priority=-place)
-        by_key = {future.key: job for job, future in futures.items()}
-        finished = distributed.as_completed(futures.values(), loop=client.loop)
+        by_key, finishing = (
+            {future.key: job for job, future in futures.items()},
+            _finishing(client, futures.values(), progress),
+        )
 
         def label(_: object) -> str:
             return f"{job.stage.lower()} {job.label}, repeat {job.repeat + 1}"
 
         for _ in progress.each("Jobs", jobs, label):
-            future = next(finished)
+            future = next(finishing)
             job = by_key[future.key]
             future.result()
     except distributed.KilledWorker:
         raise InputError(f"one worker after another died at {label(job)}: see their logs, and their memory") from None
-    except (CancelledError, distributed.comm.CommClosedError):
+    except (CancelledError, distributed.comm.CommClosedError, distributed.client.ClosedClientError):
         raise InputError("the Dask scheduler went away: the same command resumes") from None
     finally:
         token.unlink()
+
+
+def _finishing(
+    client: distributed.Client, futures: Iterable[distributed.Future], progress: Progress
+) -> Iterator[distributed.Future]:
+    """The futures as they end. A batch system may take every worker away for hours, so that is said and waited out."""
+    ended, staffed = distributed.as_completed(futures, loop=client.loop), True
+    while not ended.is_empty():
+        if client.status != "running":
+            raise CancelledError
+        if ended.has_ready():
+            yield next(ended)
+            continue
+        before, staffed = staffed, bool(client.nthreads())
+        if before and not staffed:
+            progress.say("Waiting for a worker to join the cluster")
+        time.sleep(POLL)

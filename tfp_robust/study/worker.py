@@ -3,6 +3,7 @@
 import gc
 import threading
 from dataclasses import dataclass
+from importlib.metadata import version
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
@@ -10,9 +11,12 @@ from typing import Any
 from distributed import get_worker
 
 from tfp_robust.errors import InputError
-from tfp_robust.files import digest_source
+from tfp_robust.files import digest, digest_source
 from tfp_robust.quiet import import_tensorflow_quietly
 from tfp_robust.study.progress import Progress
+
+CODE = digest(digest_source(), [version(name) for name in ("tensorflow", "tensorflow-probability", "numpy")])
+"""As it was when this process loaded it: the files may change under a worker that keeps running."""
 
 _ONE_AT_A_TIME = threading.Lock()
 """Jobs on two threads of one process would take numbers from each other's random streams."""
@@ -26,7 +30,7 @@ class Order:
 
     settings_class: str
     settings: dict[str, Any]
-    source: str
+    code: str
     fingerprint: str
     token: Path  # a file that the client made for this run in the study's folder
     local: bool
@@ -34,6 +38,8 @@ class Order:
 
 def perform(order: Order, index: int, work: str, arguments: tuple, *needs: None) -> None:
     with _ONE_AT_A_TIME:
+        if not order.token.exists():  # also once the run has ended, which stops the jobs that waited for this lock
+            raise InputError(f"{_me()} does not see {order.settings['out']}: give --out a folder that workers share")
         if _held.get("order") != order:
             _held.clear()
             _held.update(_open(order), order=order)
@@ -44,12 +50,17 @@ def perform(order: Order, index: int, work: str, arguments: tuple, *needs: None)
         resolve_name(work)(_held["repeat"], *arguments)
 
 
+def answer() -> None:
+    """Shows that the scheduler and a worker can import this module."""
+
+
+def _me() -> str:
+    return f"the worker at {get_worker().address}"
+
+
 def _open(order: Order) -> dict[str, Any]:
-    who = f"the worker at {get_worker().address}"
-    if digest_source() != order.source:
-        raise InputError(f"{who} has other tfp_robust code than this process: install the same on both")
-    if not order.token.exists():
-        raise InputError(f"{who} does not see {order.settings['out']}: give --out a folder that all workers share")
+    if order.code != CODE:
+        raise InputError(f"{_me()} runs other code than this process: install the same versions, and restart it")
     tf = import_tensorflow_quietly()
     if order.local and (gpus := tf.config.list_physical_devices("GPU")):
         tf.config.set_visible_devices(gpus[get_worker().name % len(gpus)], "GPU")
@@ -57,7 +68,7 @@ def _open(order: Order) -> dict[str, Any]:
     try:
         data = resolve_name("tfp_robust.study.repeat:load_data")(settings, Progress())
     except InputError as error:
-        raise InputError(f"{who} cannot read the data: {error}") from None
+        raise InputError(f"{_me()} cannot read the data: {error}") from None
     if data.fingerprint != order.fingerprint:
-        raise InputError(f"{who} finds other {settings.dataset} images than this process: give both the same copy")
+        raise InputError(f"{_me()} finds other {settings.dataset} images than this process: give both the same copy")
     return {"settings": settings, "data": data}

@@ -78,21 +78,25 @@ def _trials(benchmark: Benchmark) -> Table:
         [row.task, row.library, row.setup, f"{row.n:,}", _ms(row.ms), _quality(row.task, row.quality)]
         for row in trials.itertuples()
     ]
-    caption = "One warm run of every set-up. The peers within 15 % of the fastest went on to the runs that count."
+    caption = (
+        "One run of every set-up, after one image to compile it. "
+        "The peers within 15 % of the fastest went on to the runs that count."
+    )
     return Table("trials", caption, [["Task", "Library", "Set-up", "Images", "ms an image", "Result"]], body)
 
 
 def _set_up(benchmark: Benchmark) -> list:
     settings, record = benchmark.settings, benchmark.records[0]
     machine, attack = record["environment"], settings["attack"]
-    tasks = [f"{task}: {catalog.TASKS[task].label.format(**attack)}." for task in settings["tasks"]]
+    step = min(attack["pgd"]["reach"] / attack["pgd"]["steps"], 1)
+    tasks = [f"{task}: {catalog.TASKS[task].label.format(**attack, step=step)}." for task in settings["tasks"]]
     versions = listed([f"{name} {number}" for name, number in machine["versions"].items()])
     return [
         *["The quick preset gives short attacks a few images, as a trial run. Do not cite its figures."]
         * (settings["preset"] == "quick"),
         " ".join(tasks),
         f"The models are VGG-16 at {record['architecture']['width']:g} of its width. The peers get their layers "
-        "compiled into one graph, and ours get the same weights with batch normalization folded in.",
+        "compiled into one frozen graph, and ours get the same weights with batch normalization folded in.",
         f"Machine: {machine['system']}, with {machine['cpus']} CPUs and {machine['gpus']} GPUs. Versions: {versions}.",
         *([f"Data: {credit}."] if (credit := catalog.CREDITS.get(settings["dataset"])) else []),
     ]
