@@ -9,9 +9,11 @@ import pytest
 from markdown_it import MarkdownIt
 
 from tfp_robust.study.audits import AuditSettings
+from tfp_robust.study.benchmarks import BenchmarkSettings
 from tfp_robust.study.settings import Settings, resolve
 
 ROOT = Path(__file__).parent.parent
+SETTINGS = {"paper": Settings, "audit": AuditSettings, "benchmark": BenchmarkSettings}
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
@@ -22,7 +24,7 @@ def run_command(name, arguments, monkeypatch):
         return
 
     def check(**options):
-        resolve(None, AuditSettings if name == "audit" else Settings, **options)
+        resolve(None, SETTINGS[name], **options)
         raise SystemExit(0)
 
     with monkeypatch.context() as patch, pytest.raises(SystemExit, match=r"^0$"):

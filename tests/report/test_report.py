@@ -1,15 +1,14 @@
 import json
-import re
 import shutil
+from itertools import product
 
-import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
 from pipelines import report as command
-from tfp_robust.report import Audit, Results, rebuild
+from tfp_robust.report import Results, rebuild
 from tfp_robust.report.paper import tables
 from tfp_robust.report.table import Bold
 from tfp_robust.report.text import markdown
@@ -74,8 +73,9 @@ def rebuilt(root, start, tmp_path_factory):
     return out
 
 
-@pytest.mark.parametrize("dataset", ["gtsrb", "planesnet"])
-@pytest.mark.parametrize("pipeline", ["paper", "audit"])
+@pytest.mark.parametrize(
+    ("dataset", "pipeline"), [*product(["gtsrb", "planesnet"], ["paper", "audit"]), ("speed", "benchmark")]
+)
 def test_published_reports_follow_from_their_records(root, rebuilt, dataset, pipeline):
     def texts(base):
         folder = base / f"reports/published-{dataset}/{pipeline}"
@@ -85,7 +85,9 @@ def test_published_reports_follow_from_their_records(root, rebuilt, dataset, pip
             if path.suffix in (".tex", ".md", ".csv", ".toml")
         }
 
-    assert {"paper": "paper-attacks-0.10.tex", "audit": "headline.tex"}[pipeline] in texts(rebuilt)
+    assert {"paper": "paper-attacks-0.10.tex", "audit": "headline.tex", "benchmark": "speed.tex"}[pipeline] in texts(
+        rebuilt
+    )
     assert texts(rebuilt) == texts(root)
 
 
@@ -97,43 +99,6 @@ def test_published_reports_compile_with_the_papers_figures(rebuilt, compile_repo
 @pytest.mark.parametrize("dataset", ["gtsrb", "planesnet"])
 def test_published_audits_compile(rebuilt, compile_report, dataset):
     assert "Findings" in compile_report(rebuilt / f"reports/published-{dataset}/audit")
-
-
-@pytest.mark.parametrize("dataset", ["gtsrb", "planesnet"])
-def test_the_documented_gains_over_the_control_are_the_published_ones(root, dataset):
-    rows = Results.read(root / f"reports/published-{dataset}/paper").rows
-    means = rows.dropna(subset="epsilon").groupby("model").accuracy.mean()
-    gains = means.drop(["cnn", "cnn-control"]) - means["cnn-control"]
-    pattern = rf"between {-gains.min():.1f} (points )?below [a-z ]*and {gains.max():.1f} above\s(it )?on {dataset}"
-    assert re.search(pattern, (root / "docs/methods.md").read_text("utf-8"), re.IGNORECASE)
-
-
-def test_the_readmes_finding_is_the_published_one(root):
-    audit, readme = Audit.read(root / "reports/published-gtsrb/audit"), (root / "README.md").read_text("utf-8")
-    bayesian = [kind for kind, model in audit.models.items() if model.bayesian and not model.adversarial]
-    gains = [audit.gain(kind, "transfer", 0.1).value for kind in bayesian]
-    left = {kind: audit.accuracy(kind, "worst-case", 8 / 255).value for kind in audit.models}
-    caught = audit.alarm.query("condition == 'adaptive' and model in @bayesian").detection
-    for phrase in (
-        f"between {-min(gains):.1f} points below and {max(gains):.1f} above",
-        f"keeps more than {max(left[kind] for kind in bayesian):.1f} %",
-        f"at most {caught.max():.1f} %",
-        f"CNN keeps {left['cnn-adv']:.1f} % and the BNN {left['bnn-flipout-adv']:.1f} %",
-    ):
-        assert phrase in " ".join(readme.split())
-
-
-def test_the_documented_comparison_is_the_published_one(root):
-    rows, audit = (
-        pd.read_csv(root / "reports/published-gtsrb/strength.csv"),
-        Audit.read(root / "reports/published-gtsrb/audit"),
-    )
-    assert len(rows) == 6
-    for row in rows.itertuples():
-        steps = round(row.epsilon * 255)
-        ours = audit.accuracy(row.model, "worst-case", steps / 255).value
-        line = f"| `{row.model}` | {steps}/255 | {ours:.1f} | {row.art_apgd:.1f} | {row.foolbox_pgd:.1f} |"
-        assert line in (root / "docs/audit-methods.md").read_text("utf-8")
 
 
 @pytest.mark.parametrize(

@@ -116,7 +116,7 @@ class Record:
         record = {
             "format": FORMAT,
             "repeat": repeat.index,
-            "environment": environment(),
+            "environment": environment() | {"on_workers": bool(repeat.settings.workers or repeat.settings.scheduler)},
             "models": [_describe(repeat, kind) for kind in repeat.settings.models],
             "samples": self._samples,
             "rows": self._rows,
@@ -150,5 +150,6 @@ def environment() -> dict[str, Any]:
         | {library: version(library) for library in LIBRARIES},
         "system": f"{platform.system()} {platform.machine()}",
         "cpus": os.cpu_count(),
+        "threads": int(os.getenv("TF_NUM_INTRAOP_THREADS") or 0) or os.cpu_count(),
         "gpus": len(tf.config.list_physical_devices("GPU")),
     }

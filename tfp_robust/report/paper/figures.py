@@ -81,8 +81,8 @@ def training_time(results: Results) -> Plot:
     caption = (
         f"Training time on {results.title}, without tracing. A box holds the middle half of "
         f"{len(times) // len(results.settings['models'])} {'epochs' if by_epoch else 'repeats'}. "
-        "CPU seconds add up all threads. Models train one after another, so any drift in the machine's speed "
-        "shows as a difference between them."
+        f"CPU seconds add up all threads. {results.sharing}Any drift in the machine's speed shows as a difference "
+        "between models."
     )
     return Plot("training-time", caption, figure)
 

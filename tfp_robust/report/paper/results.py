@@ -9,6 +9,7 @@ import pandas as pd
 from PIL import Image
 
 from tfp_robust.report.stored import Stored
+from tfp_robust.report.text import listed
 
 COLUMNS = (
     *("dataset", "model", "repeat", "condition", "source", "epsilon", "n", "accuracy", "linf_max"),
@@ -30,6 +31,16 @@ class Results(Stored):
     def uneven(self) -> bool:
         counts = [count for count in self.manifest["data"]["test_images_by_class"] if count]
         return max(counts) >= UNEVEN * min(counts)
+
+    @property
+    def sharing(self) -> str:
+        """A warning for training times, if there is cause."""
+        machines = [record["environment"] for record in self.records]
+        shared = sum(machine.get("on_workers", False) for machine in machines)
+        threads = sorted({machine.get("threads", machine["cpus"]) for machine in machines})
+        warning = f"{shared} of {len(machines)} repeats ran on workers beside other jobs, so go by CPU seconds. "
+        mixed = f"Repeats had {listed(list(map(str, threads)))} threads, which adds to the spread. "
+        return warning * bool(shared) + mixed * (len(threads) > 1)
 
     @cached_property
     def rows(self) -> pd.DataFrame:

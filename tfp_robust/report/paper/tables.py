@@ -132,6 +132,7 @@ def training(results: Results) -> Table:
         "Posterior scales are quantiles over the random weights; they start at "
         f"{results.settings['architecture']['initial_scale']:g} under a prior of scale 1. Times leave out tracing. "
         f"Validation uses {models.validation_images.iloc[0]:,} images and {models.validation_draws.iloc[0]} draws. "
+        + results.sharing
         + _repeats(results)
     )
     return Table("training", caption, header, body)

@@ -1,0 +1,70 @@
+"""The figures that the README and the docs state, against the committed results."""
+
+import re
+
+import pandas as pd
+import pytest
+
+from tfp_robust import catalog
+from tfp_robust.report import Audit, Benchmark, Results
+
+
+@pytest.mark.parametrize("dataset", ["gtsrb", "planesnet"])
+def test_the_documented_gains_over_the_control_are_the_published_ones(root, dataset):
+    rows = Results.read(root / f"reports/published-{dataset}/paper").rows
+    means = rows.dropna(subset="epsilon").groupby("model").accuracy.mean()
+    gains = means.drop(["cnn", "cnn-control"]) - means["cnn-control"]
+    pattern = rf"between {-gains.min():.1f} (points )?below [a-z ]*and {gains.max():.1f} above\s(it )?on {dataset}"
+    assert re.search(pattern, (root / "docs/methods.md").read_text("utf-8"), re.IGNORECASE)
+
+
+def test_the_readmes_finding_is_the_published_one(root):
+    audits = [Audit.read(root / f"reports/published-{name}/audit") for name in ("gtsrb", "planesnet")]
+    readme = (root / "README.md").read_text("utf-8")
+    bayesian = [kind for kind, model in catalog.PAPER_MODELS.items() if model.bayesian]
+    gains = [audit.gain(kind, "transfer", 0.1).value for audit in audits for kind in bayesian]
+    kept = [audit.accuracy(kind, "worst-case", 8 / 255).value for audit in audits for kind in bayesian]
+    left = {kind: audits[0].accuracy(kind, "worst-case", 8 / 255).value for kind in audits[0].models}
+    caught = (
+        pd.concat(audit.alarm for audit in audits).query("condition == 'adaptive' and model in @bayesian").detection
+    )
+    ratios = Benchmark.read(root / "reports/published-speed/benchmark").rows.set_index("task").ratio.round()
+    assert ratios["pgd-verdict"] == 8  # "an eighth"
+    for phrase in (
+        f"between {-min(gains):.1f} points below and {max(gains):.1f} above",
+        f"keeps more than {max(kept):.1f} %",
+        f"a {ratios['bnn-gradient']:.0f}th of Foolbox's",
+        f"at most {caught.max():.1f} %",
+        f"CNN keeps {left['cnn-adv']:.1f} % and the BNN {left['bnn-flipout-adv']:.1f} %",
+    ):
+        assert phrase in " ".join(readme.split())
+
+
+def test_the_documented_comparison_is_the_published_one(root):
+    rows, audit = (
+        pd.read_csv(root / "reports/published-gtsrb/strength.csv"),
+        Audit.read(root / "reports/published-gtsrb/audit"),
+    )
+    assert len(rows) == 6
+    for row in rows.itertuples():
+        steps = round(row.epsilon * 255)
+        ours = audit.accuracy(row.model, "worst-case", steps / 255).value
+        line = f"| `{row.model}` | {steps}/255 | {ours:.1f} | {row.art_apgd:.1f} | {row.foolbox_pgd:.1f} |"
+        assert line in (root / "docs/audit-methods.md").read_text("utf-8")
+
+
+def test_the_documented_speed_is_the_published_one_and_cost_no_strength(root):
+    folder, page = root / "reports/published-speed", (root / "docs/speed.md").read_text("utf-8")
+    rows = Benchmark.read(folder / "benchmark").rows.set_index("task")
+    assert list(rows.index) == list(catalog.TASKS)
+    for task, row in rows.iterrows():
+        assert f"| `{task}` | {row.peer} | {row.ratio:.2f} |" in page
+    attacks = rows.drop(["bnn-predict", "fbnn-train"])
+    assert (attacks.ours_quality <= attacks.peer_quality * (1 + 0.002 * (attacks.measure == "median_l2"))).all()
+    for row in pd.read_csv(folder / "scale.csv").itertuples():
+        seconds = "" if row.case == "data" else f" {row.seconds}"
+        assert f"| {row.case} | {row.size:,} |{seconds} | {row.peak_mib:,} |" in page
+    hours = (
+        pd.read_csv(folder / "full.csv", index_col="model").loc[list(catalog.PAPER_MODELS)].filter(like="hours").sum()
+    )
+    assert " | ".join(f"{value:.0f}" for value in [*hours, hours.sum()]) in page
