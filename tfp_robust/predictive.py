@@ -82,7 +82,7 @@ class Predictor:
     def __init__(
         self, sample: Callable[[tf.Tensor, tf.Tensor], tf.Tensor], *, seed: int = 0, eager: bool = False
     ) -> None:
-        self._sample, self.eager = sample, eager
+        self.sample, self.eager = sample, eager
         self._stream = tf.random.Generator.from_seed(seed)
         self._varies: bool | None = None
         self.traces: dict[Any, Callable[..., Any]] = {}
@@ -90,7 +90,7 @@ class Predictor:
     def varies(self, images: Array) -> bool:
         """Whether two passes differ by more than rounding. It is tried once, on the first images given."""
         if self._varies is None:
-            first, second = (self._sample(tf.constant(images[:16]), tf.constant([i, i])) for i in range(2))
+            first, second = (self.sample(tf.constant(images[:16]), tf.constant([i, i])) for i in range(2))
             self._varies = not np.allclose(first, second, rtol=1e-5, atol=1e-5)
         return self._varies
 
@@ -98,7 +98,7 @@ class Predictor:
         """A predictor with a stream of its own, whose draws are those of `times` calls of this one."""
 
         def sample(images: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
-            return tf.concat([self._sample(images, part) for part in tf.unstack(tf.random.split(seed, times))], axis=0)
+            return tf.concat([self.sample(images, part) for part in tf.unstack(tf.random.split(seed, times))], axis=0)
 
         return Predictor(sample, eager=self.eager)
 
@@ -106,7 +106,7 @@ class Predictor:
         self._stream.reset_from_seed(seed)
 
     def __call__(self, images: tf.Tensor) -> tf.Tensor:
-        return self._sample(images, self._stream.uniform_full_int([2], tf.int32))
+        return self.sample(images, self._stream.uniform_full_int([2], tf.int32))
 
     def scores(self, images: tf.Tensor) -> tf.Tensor:
         """Log of the mean probability, `[batch, ..., classes]`."""

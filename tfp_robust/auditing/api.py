@@ -1,7 +1,7 @@
 """`tfp_robust.audit`: one model, some images, one call."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
@@ -18,10 +18,11 @@ from tfp_robust.auditing.examination import Evidence, examine
 from tfp_robust.auditing.plan import MAX_IMAGES, Feed, Plan
 from tfp_robust.auditing.target import Model, Target, input_shape, is_ours, open_model, target
 from tfp_robust.data import to_unit
+from tfp_robust.defenses import Defended
 from tfp_robust.errors import InputError, explained
 from tfp_robust.evaluation import craft
 from tfp_robust.files import derive_seed, digest
-from tfp_robust.models.foreign import Foreign
+from tfp_robust.predictive import Predictor
 from tfp_robust.report.audit.results import Audit
 from tfp_robust.report.stored import FORMAT
 from tfp_robust.study.progress import Progress
@@ -51,19 +52,15 @@ def audit(
         input_range: what the model takes for black and for white. Budgets stay in [0, 1] units.
         channels: what the model takes: `rgb`, `bgr` or `grey`.
         random: whether the model is meant to be random. If it is and its noise is frozen, a check fails.
-        surrogate: another model that is fed the same way. Attacks made on it are transferred.
+        surrogate: another model that is fed the same way. Attacks made on it are transferred. For a model
+            behind a defense it is by default the bare model, which makes them the attacker who does not know.
         validation: other clean images, to set the alarm's thresholds. By default `images` set them.
         name: the model's name in tables and figures.
         **plan: fields of `Plan`, such as `epsilons`, `l2_epsilons`, `steps` and `draws`.
     """
     with explained():
         chosen, feed = Plan(**plan), Feed(input_range=input_range, channels=channels)  # type: ignore[arg-type]
-    pictures, truth = _images(images), _labels(labels)
-    if len(pictures) != len(truth):
-        raise InputError(f"there are {len(pictures)} images and {len(truth)} labels")
-    name, opened = plain_name(name or model), open_model(model)
-    if np.ndim(images) == 3 and isinstance(opened, Foreign) and opened.shape is None:
-        opened = Foreign(opened.call, (None, None))  # a callable gets its images without a channel axis too
+    name, (model, pictures, truth) = plain_name(name) if name else default_name(model), opened(model, images, labels)
     held_out = None if validation is None else _images(validation)
     evidence = Evidence(
         pictures,
@@ -73,12 +70,20 @@ def audit(
         perturbations={kind: catalog.build(kind) for kind in chosen.perturbations},
     )
     transfers = {attack: catalog.build(attack) for attack in catalog.TRANSFERRED}
-    subject, evidence = prepare(opened, evidence, chosen, feed, random, surrogate, transfers)
+    subject, evidence = prepare(model, evidence, chosen, feed, random, surrogate, transfers)
     with Progress() as progress, progress.job(f"Auditing {name}") as update:
         record = own_record(examine(name, subject, evidence, chosen, update))
-    settings = {"dataset": "images", **asdict(chosen), **asdict(feed)}
+    settings = {"dataset": "images", **asdict(chosen), **asdict(feed), **defenses_of(model)}
     manifest = {"format": FORMAT, "pipeline": "audit", "settings": settings}
     return Audit(Path(), manifest | {"records": [f"records/{name}-{digest(record)}.json"]}, [record])
+
+
+def opened(model: Any, images: ArrayLike, labels: ArrayLike) -> tuple[Model, np.ndarray, np.ndarray]:
+    pictures, truth = _images(images), _labels(labels)
+    if len(pictures) != len(truth):
+        raise InputError(f"there are {len(pictures)} images and {len(truth)} labels")
+    # A callable gets its images without a channel axis if they came so.
+    return open_model(model, (None, None) if np.ndim(images) == 3 else None), pictures, truth
 
 
 def prepare(
@@ -102,30 +107,40 @@ def prepare(
         raise InputError(f"the model has {found} classes and the data has {len(classes)}")
     scored = fit(evidence.scored[0]), evidence.scored[1]
     validation = None if evidence.validation is None else fit(evidence.validation)
-    makers: dict[str, Callable[[float], np.ndarray]] = {}
+    source, called = subject.bare if isinstance(model, Defended) else None, "undefended"
     if surrogate is not None:
         other = open_model(surrogate)
         if feeding.fit(images[:1], input_shape(other, feed)).shape != images[:1].shape:
             raise InputError(f"the surrogate does not take the model's images, of shape {images.shape[1:]}")
-        source = target(other, images, labels, plan, Feed() if is_ours(other) else feed).attacked
+        source, called = target(other, images, labels, plan, Feed() if is_ours(other) else feed).attacked, "surrogate"
 
-        def make(attack: str, epsilon: float) -> np.ndarray:
-            seed = derive_seed(plan.seed, attack)
-            return craft(transfers[attack], source, images, labels, Threat(epsilon=epsilon), seed=seed).images
+    def make(source: Predictor, attack: str, epsilon: float) -> Array:
+        seed = derive_seed(plan.seed, attack)
+        return craft(transfers[attack], source, images, labels, Threat(epsilon=epsilon), seed=seed).images
 
-        makers = {attack: partial(make, attack) for attack in transfers}
-    return subject, Evidence(images, labels, scored, validation, "surrogate", makers, evidence.perturbations)
+    makers = {attack: partial(make, source, attack) for attack in transfers} if source else {}
+    return subject, Evidence(images, labels, scored, validation, called, makers, evidence.perturbations)
 
 
 def own_record(tables: dict[str, Any]) -> dict[str, Any]:
     return {"format": FORMAT, "repeat": 0, "catalogued": False, "environment": environment(), **tables}
 
 
+def defenses_of(model: Any) -> dict[str, list[str]]:
+    return {"defenses": model.described} if isinstance(model, Defended) else {}
+
+
+def default_name(model: Any) -> str:
+    if isinstance(model, Defended):
+        return plain_name(f"{default_name(model.model)[: 31 - len(model.defense.name)]}+{model.defense.name}")
+    return plain_name(model)
+
+
 def plain_name(model: Any) -> str:
     """A name that is safe as a file's, and as text in a CSV file, in LaTeX and in a legend."""
     text = model if isinstance(model, str) else model.name if isinstance(model, Path) else ""
     text = re.sub(r"(?i)\.(h5|hdf5|keras)$", "", text.rstrip("/").rpartition("/")[2])
-    return re.sub(r"[^A-Za-z0-9_.-]+", "-", text)[:32].strip("-_.") or "model"
+    return re.sub(r"[^A-Za-z0-9_.+-]+", "-", text)[:32].strip("+-_.") or "model"
 
 
 def _images(given: ArrayLike) -> np.ndarray:

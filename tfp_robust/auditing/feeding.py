@@ -56,19 +56,19 @@ def _are_probabilities(outputs: np.ndarray) -> bool:
     return bool(sums_to_one and 0 <= outputs.min() <= outputs.max() <= 1 + 1e-5)
 
 
-def _by_draw(given: Any, count: int) -> tf.Tensor:
-    """A model's outputs for `count` images as `[draws, count, outputs]`."""
-    outputs = tf.convert_to_tensor(given)
+def _by_draw(given: Any, images: tf.Tensor) -> tf.Tensor:
+    """A model's outputs for these images as `[draws, batch, outputs]`."""
+    outputs, count = tf.convert_to_tensor(given), images.shape[0]  # None in a graph for any batch
     shape = tuple(outputs.shape)
     if count == 1 and len(shape) < 2:  # squeezed
         shape = (1, outputs.shape.num_elements())
     if not outputs.dtype.is_floating or not 1 <= len(shape) <= 3 or shape[len(shape) == 3] != count:
         raise InputError(f"the model gives {outputs.dtype.name} {shape} for {count} images, not a score per class")
-    return tf.reshape(tf.cast(outputs, tf.float32), [-1, count, shape[-1] if len(shape) > 1 else 1])
+    return tf.reshape(tf.cast(outputs, tf.float32), [-1, tf.shape(images)[0], shape[-1] if len(shape) > 1 else 1])
 
 
 class Fed:
-    """A foreign model as a function from images in [0, 1] to logits `[draws, batch, classes]`, to be run eagerly.
+    """A foreign model as a function from images in [0, 1] to logits `[draws, batch, classes]`.
 
     One call on `images` shows whether it takes tensors or only arrays, and what kind of numbers it gives.
     """
@@ -105,7 +105,7 @@ class Fed:
                 raise InputError(f"the model has {len(given)} outputs: pass a callable that gives only the scores")
             given = given[0]
         found = given if isinstance(given, Activated) else Activated.of(given)
-        return Activated(*(None if part is None else _by_draw(part, len(images)) for part in found))
+        return Activated(*(None if part is None else _by_draw(part, images) for part in found))
 
     def __call__(self, images: tf.Tensor) -> tf.Tensor:
         found = self._outputs(images)

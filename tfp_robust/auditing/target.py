@@ -1,9 +1,9 @@
-"""Any model as the three predictors that an audit needs."""
+"""Any model as the predictors that an audit needs."""
 
 import os
 from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cache
+from dataclasses import dataclass, replace
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -14,13 +14,14 @@ from tfp_robust import catalog, models
 from tfp_robust.arrays import Array
 from tfp_robust.auditing import feeding
 from tfp_robust.auditing.plan import Feed, Plan
+from tfp_robust.defenses import Defended, Defense
 from tfp_robust.errors import InputError
 from tfp_robust.models import foreign
 from tfp_robust.models.foreign import Foreign
 from tfp_robust.models.vgg import Network
 from tfp_robust.predictive import Predictor
 
-Model = Network | Predictor | Foreign
+Model = Network | Predictor | Foreign | Defended
 
 
 @dataclass(frozen=True)
@@ -28,76 +29,56 @@ class Target:
     deployed: Predictor  # what is judged
     attacked: Predictor  # what attacks see
     doubled: Predictor  # the same with twice the draws
+    once: Predictor  # one draw, or one call of a model that gives several
+    bare: Predictor  # what an attacker sees who knows of no defense
     random: bool | None  # whether it is meant to be random, if anyone has said
 
     @classmethod
-    def of(cls, make: Callable[[int], Predictor], draws: int, gradient_draws: int, random: bool | None) -> "Target":
+    def of(cls, make: Callable[[int], Predictor], plan: Plan, random: bool | None) -> "Target":
         make = cache(make)  # equal predictors are traced once
-        return cls(make(draws), make(gradient_draws), make(2 * gradient_draws), random)
+        attacked = make(plan.gradient_draws)
+        return cls(make(plan.draws), attacked, make(2 * plan.gradient_draws), make(1), attacked, random)
+
+    @classmethod
+    def fixed(cls, once: Predictor, random: bool | None) -> "Target":
+        return cls(once, once, once, once, once, random)
 
 
-def open_model(model: Any) -> Model:
+def open_model(model: Any, shape: feeding.Shape | None = None) -> Model:
+    """`shape` is that of one input, for a model that declares none."""
+    if isinstance(model, Defended):
+        return replace(model, model=open_model(model.model, shape))
     if isinstance(model, str | Path):
         path = Path(model).expanduser()
         model = models.load(path) if (path / "model.json").exists() else foreign.read(path)
     if isinstance(model, models.TrainedModel):
         return model.network
-    if isinstance(model, Model):
-        return model
-    if not callable(model):
-        raise InputError(f"the model is a {type(model).__name__}: give a path, a Keras model or a callable")
-    return foreign.wrap(model)
+    if not isinstance(model, Model):
+        if not callable(model):
+            raise InputError(f"the model is a {type(model).__name__}: give a path, a Keras model or a callable")
+        model = foreign.wrap(model)
+    return replace(model, shape=shape) if isinstance(model, Foreign) and model.shape is None else model
 
 
 def is_ours(model: Model) -> bool:
+    """Whether it is known to take RGB in [0, 1]."""
+    model = model.bare if isinstance(model, Defended) else model
     return not isinstance(model, Foreign) or model.card is not None
+
+
+def trained_here(model: Model) -> bool:
+    """Whether it is known not to have seen our validation images."""
+    return model.card is not None and not model.card.get("wrapped") if isinstance(model, Foreign) else True
 
 
 def input_shape(model: Model, feed: Feed) -> feeding.Shape:
     """The height, width and channels of the images that `model` takes. None stands for any."""
+    if isinstance(model, Defended):
+        return input_shape(model.model, feed)
     if isinstance(model, Network):
         return model.size, model.size, 3
     height, width, channels = feeding.image_shape(model.shape if isinstance(model, Foreign) else None)
     return height, width, channels or (1 if feed.channels == "grey" else None)
-
-
-def target(
-    model: Model, images: Array, labels: np.ndarray, plan: Plan, feed: Feed, random: bool | None = None
-) -> Target:
-    """`model` behind predictors, once `images` have shown that it is fed rightly and has a score for each label."""
-    if is_ours(model) and feed != Feed():
-        raise InputError("this model takes RGB in [0, 1]: leave out the input range and the channels")
-    if isinstance(model, Network):
-        random = catalog.MODELS[model.kind].random
-        if random:
-            made = Target.of(lambda draws: model.predictor(draws=draws), plan.draws, plan.gradient_draws, random)
-        else:
-            once = model.predictor(draws=1)
-            made = Target(once, once, once, random)
-        return _checked(made, images, labels)
-    make: Callable[[int], Predictor]
-    if isinstance(model, Predictor):
-        make, averages = model.repeated, True
-    else:
-        fed = feeding.Fed(model, feed, images)
-        make, averages = (lambda calls: _eager(fed, calls)), fed.draws > 1 or model.card is not None
-        if model.card:
-            random = catalog.MODELS[model.card["model"]].random if model.card["model"] in catalog.MODELS else None
-    once = make(1)
-    _checked(Target(once, once, once, random), images, labels)
-    if not is_ours(model):
-        feeding.refuse_misfeeding(model, feed, images, labels)  # type: ignore[arg-type]
-    if not once.varies(images):
-        return Target(once, once, once, random)
-    # A model that gives several draws, or their mean, is deployed as one call.
-    return Target(once, once, make(2), random) if averages else Target.of(make, plan.draws, plan.gradient_draws, random)
-
-
-def _checked(target: Target, images: Array, labels: np.ndarray) -> Target:
-    classes = target.deployed.predict(images[:1])["probabilities"].shape[1]
-    if labels.max() >= classes:
-        raise InputError(f"the model has {classes} classes, counted from 0, and there is a label {labels.max()}")
-    return target
 
 
 def _eager(fed: feeding.Fed, calls: int) -> Predictor:
@@ -115,3 +96,62 @@ def _eager(fed: feeding.Fed, calls: int) -> Predictor:
         return tf.ensure_shape(tf.py_function(run, [images], tf.float32), [calls * fed.draws, None, fed.classes])
 
     return Predictor(sample, eager=True)
+
+
+def target(
+    model: Model,
+    images: Array,
+    labels: np.ndarray,
+    plan: Plan,
+    feed: Feed,
+    random: bool | None = None,
+    run: Callable[[feeding.Fed, int], Predictor] = _eager,
+) -> Target:
+    """`model` behind predictors, once `images` have shown that it is fed rightly and has a score for each label."""
+    if isinstance(model, Defended):
+        model.defense.check(images[:16])
+        inner = target(model.model, images, labels, plan, feed, random, run)
+        if inner.random and model.defense.random and not inner.bare.varies(images):  # no later check could tell
+            raise InputError("the model is meant to be random, but without its defense two calls give the same")
+        return _defended(inner, model.defense, plan)
+    if is_ours(model) and feed != Feed():
+        raise InputError("this model takes RGB in [0, 1]: leave out the input range and the channels")
+    if isinstance(model, Network):
+        random = catalog.MODELS[model.kind].random
+        made = (
+            Target.of(lambda draws: model.predictor(draws=draws), plan, random)
+            if random
+            else Target.fixed(model.predictor(draws=1), random)
+        )
+        return _checked(made, images, labels)
+    make: Callable[[int], Predictor]
+    if isinstance(model, Predictor):
+        make, averages = model.repeated, True
+    else:
+        fed = feeding.Fed(model, feed, images)
+        make, averages = partial(run, fed), fed.draws > 1 or model.card is not None
+        if model.card and trained_here(model) and model.card["model"] in catalog.MODELS:
+            random = catalog.MODELS[model.card["model"]].random
+    fixed = _checked(Target.fixed(make(1), random), images, labels)
+    if not is_ours(model):
+        feeding.refuse_misfeeding(model, feed, images, labels)  # type: ignore[arg-type]
+    if not fixed.once.varies(images):
+        return fixed
+    # A model that gives several draws, or their mean, is deployed as one call.
+    return replace(fixed, doubled=make(2)) if averages else Target.of(make, plan, random)
+
+
+def _defended(inner: Target, defense: Defense, plan: Plan) -> Target:
+    """Under a random defense, each draw is one change of the image and one draw or call of the model."""
+    if defense.random:
+        return replace(Target.of(lambda draws: defense(inner.once, draws=draws), plan, True), bare=inner.bare)
+    behind = cache(lambda predictor: defense(predictor))
+    deployed, attacked, doubled, once = map(behind, (inner.deployed, inner.attacked, inner.doubled, inner.once))
+    return Target(deployed, attacked, doubled, once, inner.bare, inner.random)
+
+
+def _checked(target: Target, images: Array, labels: np.ndarray) -> Target:
+    classes = target.deployed.predict(images[:1])["probabilities"].shape[1]
+    if labels.max() >= classes:
+        raise InputError(f"the model has {classes} classes, counted from 0, and there is a label {labels.max()}")
+    return target

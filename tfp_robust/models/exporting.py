@@ -1,12 +1,15 @@
 """A trained model as a SavedModel that needs only TensorFlow."""
 
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import tensorflow as tf
 
 from tfp_robust.errors import InputError
 from tfp_robust.files import atomic, locked, write_json
-from tfp_robust.models.saving import TrainedModel
+from tfp_robust.models.saving import Alarm, TrainedModel
+from tfp_robust.models.vgg import Sample
 from tfp_robust.predictive import summarize
 
 FORMAT = 1
@@ -14,17 +17,27 @@ CARD = "assets.extra/tfp_robust.json"
 OUTPUTS = ("probabilities", "label", "entropy", "mutual_information")
 
 
+def operations(graph: tf.compat.v1.GraphDef) -> list[str]:
+    return [node.op for nodes in [graph.node, *(f.node_def for f in graph.library.function)] for node in nodes]
+
+
 def export(model: TrainedModel, folder: Path | str) -> Path:
     """Write `folder/1/`, the layout that TensorFlow Serving reads, and return it. It must not exist yet."""
-    target, network = Path(folder) / "1", model.network
-    image_spec = tf.TensorSpec([None, network.size, network.size, 3], tf.float32, name="images")
+    network, card = model.network, {"model": model.network.kind, "classes": model.classes}
+    sample = partial(network.sample, draws=model.alarm.draws)
+    return write(sample, (network.size, network.size, 3), model.alarm, card, folder)
+
+
+def write(sample: Sample, shape: tuple[int, ...], alarm: Alarm, card: dict[str, Any], folder: Path | str) -> Path:
+    """The same for any function from images of this `shape`, and a seed, to sampled logits."""
+    target, image_spec = Path(folder) / "1", tf.TensorSpec([None, *shape], tf.float32, name="images")
 
     def answer(images: tf.Tensor, seed: tf.Tensor) -> dict[str, tf.Tensor]:
         # Pixels in 0-255 would give confident nonsense. The slack is for gradient steps that round past the ends.
         in_range = tf.reduce_all(tf.abs(images - 0.5) <= 0.501)
         with tf.control_dependencies([tf.debugging.Assert(in_range, ["images must be in [0, 1]"])]):
-            outputs = summarize(network.sample(tf.identity(images), seed, draws=model.alarm.draws))
-        return {name: outputs[name] for name in OUTPUTS} | {"alarm": outputs["entropy"] > model.alarm.threshold}
+            outputs = summarize(sample(tf.identity(images), seed))
+        return {name: outputs[name] for name in OUTPUTS} | {"alarm": outputs["entropy"] > alarm.threshold}
 
     @tf.function(input_signature=[image_spec])
     def fresh(images: tf.Tensor) -> dict[str, tf.Tensor]:
@@ -35,8 +48,10 @@ def export(model: TrainedModel, folder: Path | str) -> Path:
     def seeded(images: tf.Tensor, seed: tf.Tensor) -> dict[str, tf.Tensor]:
         return answer(images, tf.stack([seed, 0]))
 
-    module = tf.Module()
-    module.weights = list(network.weights)
+    traced, module = fresh.get_concrete_function(), tf.Module()
+    if any("PyFunc" in operation for operation in operations(traced.graph.as_graph_def())):
+        raise InputError("the model calls Python, which a SavedModel cannot: it must use TensorFlow's operations alone")
+    module.weights = list(traced.variables)
     with locked(target):
         if target.exists():
             raise InputError(f"{target} exists already: remove it, or export to another folder")
@@ -45,6 +60,5 @@ def export(model: TrainedModel, folder: Path | str) -> Path:
                 tf.saved_model.save(module, str(scratch), signatures={"serving_default": fresh, "seeded": seeded})
             except tf.errors.OpError as error:
                 raise OSError(f"cannot write {target}: {error.message}") from None
-            card = {"format": FORMAT, "model": network.kind, "classes": model.classes, "alarm": model.alarm}
-            write_json(scratch / CARD, card)
+            write_json(scratch / CARD, {"format": FORMAT, **card, "alarm": alarm})
     return target

@@ -129,8 +129,8 @@ def _saved_model(path: Path) -> Foreign:
     path = saved_model_folder(path)
     with blamed_on(f"{path} cannot be read as a SavedModel"):
         for meta in SavedModel.FromString((path / "saved_model.pb").read_bytes()).meta_graphs:
-            nodes = [*meta.graph_def.node, *(node for f in meta.graph_def.library.function for node in f.node_def)]
-            if found := [node.op for node in nodes if ESCAPING_OPERATIONS.search(node.op) and "Print" not in node.op]:
+            operations = exporting.operations(meta.graph_def)
+            if found := [name for name in operations if ESCAPING_OPERATIONS.search(name) and "Print" not in name]:
                 raise InputError(f"{path} holds a {found[0]} operation, which runs code or opens files: {WAY_ROUND}")
         loaded = tf.saved_model.load(str(path))
     names = list(loaded.signatures)

@@ -32,6 +32,11 @@ class Alarm:
     draws: Count
     threshold: NonNegative
 
+    @classmethod
+    def on(cls, entropies: np.ndarray, *, draws: int) -> "Alarm":
+        """The one that rings on 5 % of the clean images that gave these `entropies`."""
+        return cls(draws=draws, threshold=float(np.quantile(entropies, 1 - FALSE_ALARMS)))
+
 
 @dataclass(frozen=True)
 class TrainedModel:
@@ -42,9 +47,8 @@ class TrainedModel:
 
     @classmethod
     def calibrated(cls, network: Network, classes: tuple[str, ...], validation: Split, **facts: Any) -> "TrainedModel":
-        """Set the alarm so that it rings on 5 % of the `validation` images."""
         outputs = network.predictor(draws=DRAWS).predict(to_unit(validation.pixels))
-        alarm = Alarm(draws=DRAWS, threshold=float(np.quantile(outputs["entropy"], 1 - FALSE_ALARMS)))
+        alarm = Alarm.on(outputs["entropy"], draws=DRAWS)
         accuracy = 100 * float(np.mean(outputs["label"] == validation.labels))
         return cls(network, classes, alarm, facts | {"validation_accuracy": accuracy})
 

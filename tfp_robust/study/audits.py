@@ -25,7 +25,7 @@ from tfp_robust.auditing.plan import (
     Plan,
     Steps,
 )
-from tfp_robust.auditing.target import input_shape, is_ours, open_model, target
+from tfp_robust.auditing.target import input_shape, open_model, target, trained_here
 from tfp_robust.data import Dataset, Split, to_unit
 from tfp_robust.errors import InputError
 from tfp_robust.files import digest, digest_files, write_json
@@ -169,7 +169,7 @@ def own(settings: AuditSettings, data: Dataset, progress: Progress) -> tuple[lis
     side = max(filter(None, input_shape(model, feed)[:2]), default=settings.image_size)
     most = max(MAX_PIXELS // side**2, 1)
     validation: Split | None
-    if is_ours(model):
+    if trained_here(model):
         attacked, scored, validation = repeat.attacked, repeat.scored.sample(most, 0), repeat.validation.sample(most, 0)
     else:
         attacked, scored, validation = _unseen(settings, data, repeat.seed("attacked images"), most)

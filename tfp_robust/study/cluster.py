@@ -102,7 +102,7 @@ def _run(
         def label(_: object) -> str:
             return f"{job.stage.lower()} {job.label}, repeat {job.repeat + 1}"
 
-        for _ in progress.each("Jobs", jobs, label):
+        for _ in progress.each("Jobs", jobs, label, alike=False):
             future = next(finishing)
             job = by_key[future.key]
             future.result()

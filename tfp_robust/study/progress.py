@@ -49,15 +49,18 @@ class Progress:
         finally:
             self._bars.remove_task(task)
 
-    def each(self, description: str, items: Sequence[T], label: Callable[[T], str] = str) -> Iterator[T]:
-        """Iterate over the jobs of one stage. The time left assumes that they take equally long."""
+    def each(
+        self, description: str, items: Sequence[T], label: Callable[[T], str] = str, *, alike: bool = True
+    ) -> Iterator[T]:
+        """Iterate over jobs. The time left assumes that they take equally long, so it is given only if `alike`."""
         start = time.monotonic()
         with self.job(description) as update:
             update(0)
             for done, item in enumerate(items, 1):
                 yield item
-                update(done / len(items))
-                if not self._bars.console.is_terminal or done == len(items):
+                update(alike * done / len(items))
+                if not (self._bars.console.is_terminal and alike) or done == len(items):
                     spent = time.monotonic() - start
                     clock = [timedelta(seconds=round(s)) for s in (spent, spent / done * (len(items) - done))]
-                    self.say(f"{description} {done}/{len(items)} ({label(item)}): {clock[0]} spent, {clock[1]} left")
+                    left = f", {clock[1]} left" * alike
+                    self.say(f"{description} {done}/{len(items)} ({label(item)}): {clock[0]} spent{left}")

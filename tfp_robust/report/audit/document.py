@@ -57,6 +57,8 @@ def _set_up(audit: Audit) -> Iterator[str]:
         )
         + " An attack can only overstate robustness: a stronger one may find more."
     )
+    if defenses := settings.get("defenses"):
+        yield f"Images reach the model through {listed(defenses)}. The direct attacks know this."
     by_draws: dict[tuple[int, int], dict[str, None]] = {}
     for record in (record for record in audit.records if record["draws"] > 1):
         by_draws.setdefault((record["draws"], record["gradient_draws"]), {})[audit.models[record["model"]].name] = None

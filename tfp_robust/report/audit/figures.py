@@ -60,9 +60,7 @@ def _curves(audit: Audit, axes: Axes, condition: str, norm: str) -> None:
 
 
 def accuracy(audit: Audit, norm: str) -> Plot:
-    panels = {"transfer": "Attacks made on another model"} if audit.has_transfer and norm == "linf" else {}
-    if panels and audit.has_control:
-        panels["transfer"] = "Attacks made on the baseline CNN"
+    panels = {"transfer": f"Attacks made on {audit.transfer_source}"} if audit.has_transfer and norm == "linf" else {}
     panels[catalog.in_norm("worst-case", norm)] = "Each model attacked itself (worst case)"
     figure = _figure(audit, 0.4 + 1.6 * len(panels))
     grid = figure.subplots(len(panels), sharex=True, squeeze=False)[:, 0]

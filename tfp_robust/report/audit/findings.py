@@ -36,7 +36,7 @@ def _transfer(audit: Audit) -> str:
     if not audit.has_control:
         (kind,) = audit.models
         kept = with_interval(audit.accuracy(kind, "transfer", epsilon))
-        return f"Under attacks transferred from the surrogate at ε = {budget(epsilon)}, its accuracy is {kept} %."
+        return f"Under attacks made on {audit.transfer_source} at ε = {budget(epsilon)}, its accuracy is {kept} %."
     others = [kind for kind in audit.models if kind not in (catalog.SOURCE, catalog.CONTROL)]
     gains = [f"{audit.models[k].name} {with_interval(audit.gain(k, 'transfer', epsilon), '+.1f')}" for k in others]
     baseline, control = (audit.accuracy(k, "transfer", epsilon).value for k in (catalog.SOURCE, catalog.CONTROL))

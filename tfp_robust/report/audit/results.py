@@ -104,6 +104,13 @@ class Audit(Stored):
     def has_transfer(self) -> bool:
         return "transfer" in set(self.rows.condition)
 
+    @property
+    def transfer_source(self) -> str:
+        """What the transferred attacks were made on, in words."""
+        sources = set(self.rows.source[self.rows.condition == "transfer"])
+        other = "the model without its defense" if sources == {"undefended"} else "the surrogate"
+        return "the baseline CNN" if self.has_control else other
+
     def budgets(self, *wanted: float) -> list[float]:
         """The audit's own L-infinity budgets that lie nearest to these."""
         return sorted({catalog.nearest(self.settings["epsilons"], epsilon) for epsilon in wanted})

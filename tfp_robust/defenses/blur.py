@@ -1,0 +1,35 @@
+"""Gaussian blur of a random width."""
+
+from typing import ClassVar
+
+import tensorflow as tf
+
+from tfp_robust.defenses.defense import Defense, separable, uniform
+from tfp_robust.options import Positive, options
+
+
+@options
+class GaussianBlur(Defense):
+    """Near an edge, the weights of the pixels that are there add up to one."""
+
+    lowest: Positive = 0.5  # standard deviation, in pixels
+    highest: Positive = 1.0
+
+    name: ClassVar[str] = "gaussian-blur"
+
+    def __post_init__(self) -> None:
+        if self.lowest > self.highest:
+            raise ValueError("lowest must not exceed highest")
+
+    @property
+    def random(self) -> bool:
+        return self.lowest < self.highest
+
+    def transform(self, images: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
+        deviations = self.lowest + (self.highest - self.lowest) * uniform(images, seed, 1)[0]
+
+        def weights(size: int) -> tf.Tensor:
+            pixels = tf.range(size, dtype=tf.float32)
+            return tf.nn.softmax(-tf.square((pixels[:, None] - pixels) / deviations[:, None, None]) / 2)
+
+        return separable(images, *map(weights, images.shape[1:3]))

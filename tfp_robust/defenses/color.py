@@ -1,0 +1,71 @@
+"""Changes of colour, with conversions that have gradients everywhere."""
+
+from typing import ClassVar
+
+import tensorflow as tf
+
+from tfp_robust.defenses.defense import Defense, uniform
+from tfp_robust.errors import InputError
+from tfp_robust.options import Share, options
+
+
+def to_hsv(images: tf.Tensor) -> tf.Tensor:
+    """Hue in turns, saturation and value. Grey has the hue zero."""
+    red, green, blue = tf.unstack(images, axis=-1)
+    value = tf.reduce_max(images, -1)
+    chroma = value - tf.reduce_min(images, -1)
+    rise = tf.where(red == value, green - blue, tf.where(green == value, blue - red, red - green))
+    sector = tf.where(red == value, 0.0, tf.where(green == value, 2.0, 4.0))
+    hue = (sector + tf.math.divide_no_nan(rise, chroma)) / 6
+    return tf.stack([hue - tf.floor(hue), tf.math.divide_no_nan(chroma, value), value], axis=-1)
+
+
+def from_hsv(images: tf.Tensor) -> tf.Tensor:
+    hue, saturation, value = tf.split(images, 3, axis=-1)
+    turned = hue + tf.constant([5, 3, 1], tf.float32) / 6
+    sixths = 6 * (turned - tf.floor(turned))
+    return value * (1 - saturation * tf.clip_by_value(tf.minimum(sixths, 4 - sixths), 0, 1))
+
+
+def _needs_color(images: tf.Tensor, name: str) -> None:
+    if images.shape[3] != 3:
+        raise InputError(f"{name} needs RGB images, and these have {images.shape[3]} channels")
+
+
+@options
+class HSVJitter(Defense):
+    """One uniform change of hue, saturation and value for each image."""
+
+    hue: Share = 0.05  # turns either way
+    saturation: Share = 0.2  # log of the largest factor
+    value: Share = 0.2
+
+    name: ClassVar[str] = "hsv-jitter"
+
+    @property
+    def random(self) -> bool:
+        return any([self.hue, self.saturation, self.value])
+
+    def transform(self, images: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
+        _needs_color(images, self.name)
+        turn, tint, light = (2 * draw[:, None, None] - 1 for draw in uniform(images, seed, 3))
+        hue, saturation, value = tf.unstack(to_hsv(images), axis=-1)
+        saturation = tf.minimum(saturation * tf.exp(self.saturation * tint), 1)
+        value = tf.minimum(value * tf.exp(self.value * light), 1)
+        changed = from_hsv(tf.stack([hue + self.hue * turn, saturation, value], axis=-1))
+        return tf.clip_by_value(changed, 0, 1)
+
+
+@options
+class Grayscale(Defense):
+    """Luma by the weights of ITU-R BT.601, in all three channels."""
+
+    name: ClassVar[str] = "grayscale"
+
+    @property
+    def random(self) -> bool:
+        return False
+
+    def transform(self, images: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
+        _needs_color(images, self.name)
+        return tf.repeat(tf.reduce_sum(images * [0.299, 0.587, 0.114], -1, keepdims=True), 3, axis=-1)

@@ -1,0 +1,86 @@
+"""What a defense is, and the pieces that several share."""
+
+import abc
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+import tensorflow as tf
+
+from tfp_robust.errors import InputError
+from tfp_robust.predictive import Predictor
+
+
+class Defense(abc.ABC):
+    """Settings for a change to the images. It maps a predictor to a predictor."""
+
+    name: ClassVar[str] = "defense"
+
+    @property
+    def random(self) -> bool:
+        return True
+
+    @abc.abstractmethod
+    def transform(self, images: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
+        """Images of the same shape in [0, 1], each changed by its own draw from `seed`, with a useful gradient."""
+
+    def __call__(self, predictor: Predictor, *, draws: int = 1) -> Predictor:
+        """A random defense gives `draws` times the predictor's draws, each time under another change."""
+        if not isinstance(predictor, Predictor):
+            raise InputError(f"a defense is called with a Predictor: give a {type(predictor).__name__} to its wrap()")
+
+        def sample(images: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
+            own, rest = tf.unstack(tf.random.split(seed))
+            return predictor.sample(tf.ensure_shape(self.transform(images, own), images.shape), rest)
+
+        once = Predictor(sample, eager=predictor.eager)
+        return once.repeated(draws) if self.random and draws > 1 else once
+
+    def check(self, images: np.ndarray) -> None:
+        """Stop if `transform` breaks its promises on these images, since every figure would then be wrong."""
+        first, again, other = (np.asarray(self.transform(tf.constant(images), tf.constant([i, 0]))) for i in (1, 1, 2))
+        if first.shape != images.shape or not np.all(np.abs(first - 0.5) <= 0.501):
+            raise InputError(f"the defense {self.name} must give images of the same shape, in [0, 1]")
+        if not np.allclose(first, again, atol=1e-6):
+            raise InputError(
+                f"the defense {self.name} has noise that is not from its seed, and a graph would freeze it"
+            )
+        if not self.random and not np.allclose(first, other, atol=1e-6):
+            raise InputError(f"the defense {self.name} changes with its seed, and says that it is not random")
+
+    def wrap(self, model: Any) -> "Defended":
+        """`model` behind this defense, for `tfp_robust.audit` and `tfp_robust.export`. It may be any that they take."""
+        return Defended(model, self)
+
+
+@dataclass(frozen=True)
+class Defended:
+    model: Any
+    defense: Defense
+
+    @property
+    def bare(self) -> Any:
+        """The model under every defense."""
+        return self.model.bare if isinstance(self.model, Defended) else self.model
+
+    @property
+    def described(self) -> list[str]:
+        """Each defense with its settings, in the order that an image meets them."""
+        settings = ", ".join(f"{k} {v:g}" for k, v in vars(self.defense).items() if isinstance(v, int | float))
+        own = f"{self.defense.name} ({settings})" if settings else self.defense.name
+        return [own, *(self.model.described if isinstance(self.model, Defended) else [])]
+
+
+def straight_through(images: tf.Tensor, changed: tf.Tensor) -> tf.Tensor:
+    """`changed`, with the gradient that `images` would have (Athalye et al., 2018)."""
+    return tf.stop_gradient(changed) + (images - tf.stop_gradient(images))
+
+
+def uniform(images: tf.Tensor, seed: tf.Tensor, count: int) -> list[tf.Tensor]:
+    """`count` numbers in [0, 1) for each image. They do not depend on how many images follow it."""
+    return tf.unstack(tf.random.stateless_uniform([tf.shape(images)[0], count], seed), axis=1)
+
+
+def separable(images: tf.Tensor, down: tf.Tensor, across: tf.Tensor) -> tf.Tensor:
+    """Each image's rows mixed by its matrix in `down` and its columns by that in `across`, `[batch, new, old]`."""
+    return tf.einsum("nxw,nywc->nyxc", across, tf.einsum("nyh,nhwc->nywc", down, images))

@@ -1,0 +1,39 @@
+"""JPEG compression at a random quality."""
+
+from typing import Annotated, ClassVar
+
+import tensorflow as tf
+from pydantic import Field
+
+from tfp_robust.defenses.defense import Defense, straight_through, uniform
+from tfp_robust.options import Count, options
+
+Quality = Annotated[Count, Field(le=100)]
+
+
+@options
+class JPEG(Defense):
+    """The real codec, with colour at half the resolution. It has no gradient, so attacks see straight through it."""
+
+    lowest: Quality = 50
+    highest: Quality = 100
+
+    name: ClassVar[str] = "jpeg"
+
+    def __post_init__(self) -> None:
+        if self.lowest > self.highest:
+            raise ValueError("lowest must not exceed highest")
+
+    @property
+    def random(self) -> bool:
+        return self.lowest < self.highest
+
+    def transform(self, images: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
+        def recompress(pair: tuple[tf.Tensor, tf.Tensor]) -> tf.Tensor:
+            content = tf.raw_ops.EncodeJpegVariableQuality(images=pair[0], quality=pair[1])
+            return tf.io.decode_jpeg(content, images.shape[3], dct_method="INTEGER_ACCURATE")
+
+        qualities = self.lowest + tf.cast((self.highest - self.lowest + 1) * uniform(images, seed, 1)[0], tf.int32)
+        pixels = tf.saturate_cast(tf.round(tf.stop_gradient(images) * 255), tf.uint8)
+        decoded = tf.map_fn(recompress, (pixels, qualities), fn_output_signature=tf.uint8)
+        return straight_through(images, tf.cast(decoded, tf.float32) / 255)
