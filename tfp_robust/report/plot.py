@@ -25,7 +25,7 @@ STYLE = {
     "text.parse_math": False,  # a class may be called "$5"
     "savefig.dpi": 300,
 }
-MARKERS = {"CNN": "s", "F-BNN": "D", "BNN": "o", "Other": "^", "Adv. trained": "P"}
+MARKERS = {"CNN": "s", "F-BNN": "D", "BNN": "o", "Other": "^", "Adv. trained": "v"}
 
 
 def marks(model: Model) -> dict[str, Any]:
