@@ -4,6 +4,7 @@ from setuptools import find_packages, setup
 
 CLUSTER = ["dask[distributed]>=2025.1", "cryptography"]
 BENCHMARK = ["adversarial-robustness-toolbox~=1.20", "foolbox~=3.3"]
+ORACLES = ["scikit-image", "PyWavelets"]
 
 setup(
     name="tfp-robust",
@@ -39,6 +40,6 @@ setup(
     extras_require={
         "cluster": CLUSTER,
         "benchmark": BENCHMARK,
-        "dev": [*CLUSTER, *BENCHMARK, "hypothesis", "mypy", "pytest", "pytest-xdist", "ruff", "scikit-image"],
+        "dev": [*CLUSTER, *BENCHMARK, "hypothesis", "mypy", "pytest", "pytest-xdist", "ruff", *ORACLES],
     },
 )

@@ -6,8 +6,7 @@ import argparse
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from pipelines._command import Parser, one_line_errors
-from tfp_robust.quiet import import_tensorflow_quietly
+from pipelines._command import Parser
 
 if TYPE_CHECKING:
     from tfp_robust.report import Audit
@@ -16,21 +15,12 @@ if TYPE_CHECKING:
 def run(config: Path | str | None = None, **options: Any) -> Audit:
     """Run the audit, or what is left of it. The options are those of the command line and the TOML file."""
     from tfp_robust import report
-    from tfp_robust.study import audits, records
-    from tfp_robust.study.jobs import exclusive, runner
-    from tfp_robust.study.progress import Progress
-    from tfp_robust.study.repeat import load_data
+    from tfp_robust.study import audits
+    from tfp_robust.study.running import run_study
     from tfp_robust.study.settings import resolve
 
     settings = resolve(config, audits.AuditSettings, **options)
-    folder = settings.report_folder("audit")
-    with runner(settings) as run_jobs, Progress() as progress:
-        dataset = load_data(settings, progress)
-        names, jobs = (audits.own if settings.model else audits.study)(settings, dataset, progress)
-        with exclusive(settings, progress):
-            folder.mkdir(parents=True, exist_ok=True)
-            run_jobs(settings, dataset, jobs, progress)
-            return report.publish(report.Audit.read(folder, records.manifest("audit", settings, dataset, names)))
+    return run_study(settings, audits.own if settings.model else audits.study, report.Audit)
 
 
 def main(arguments: list[str] | None = None) -> None:
@@ -45,11 +35,7 @@ def main(arguments: list[str] | None = None) -> None:
     own.add_argument("--channels", metavar="ORDER", help="what it takes: rgb (default), bgr or grey")
     own.add_argument("--surrogate", type=Path, metavar="PATH", help="another model, to transfer attacks from")
     own.add_argument("--random", action=argparse.BooleanOptionalAction, help="whether it is meant to be random")
-    options = vars(parser.parse_args(arguments))
-    with one_line_errors():
-        import_tensorflow_quietly()
-        results = run(**options)
-        print(f"{results}\n\nReport: {results.folder / 'README.md'}")
+    parser.run(run, arguments)
 
 
 if __name__ == "__main__":

@@ -5,9 +5,8 @@ from __future__ import annotations
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from pipelines._command import Parser, one_line_errors
+from pipelines._command import Parser
 from tfp_robust import catalog
-from tfp_robust.quiet import import_tensorflow_quietly
 
 if TYPE_CHECKING:
     from tfp_robust.report import Benchmark
@@ -16,24 +15,12 @@ if TYPE_CHECKING:
 def run(config: Path | str | None = None, **options: Any) -> Benchmark:
     """Time the tasks that this machine and this code have no record of. Nothing else should be running."""
     from tfp_robust import report
-    from tfp_robust.study import benchmarks, records
-    from tfp_robust.study.jobs import exclusive, run_here
-    from tfp_robust.study.progress import Progress
-    from tfp_robust.study.repeat import load_data
+    from tfp_robust.study import benchmarks
+    from tfp_robust.study.running import run_study
     from tfp_robust.study.settings import resolve
 
     settings = resolve(config, benchmarks.BenchmarkSettings, **options)
-    folder = settings.report_folder("benchmark")
-    with Progress() as progress:
-        dataset = load_data(settings, progress)
-        with exclusive(settings, progress):
-            folder.mkdir(parents=True, exist_ok=True)
-            names, jobs = benchmarks.study(settings, dataset, progress)
-            if len(jobs) < len(names):
-                progress.say(f"{len(names) - len(jobs)} tasks are stored already: another --name times them again")
-            run_here(settings, dataset, jobs, progress)
-            manifest = records.manifest("benchmark", settings, dataset, names)
-            return report.publish(report.Benchmark.read(folder, manifest))
+    return run_study(settings, benchmarks.study, report.Benchmark)
 
 
 def main(arguments: list[str] | None = None) -> None:
@@ -45,11 +32,7 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument(
         "--examples", type=Path, metavar="DIR", help="holds DATASET-cnn and DATASET-bnn-flipout, or they are trained"
     )
-    options = vars(parser.parse_args(arguments))
-    with one_line_errors():
-        import_tensorflow_quietly()
-        results = run(**options)
-        print(f"{results}\n\nReport: {results.folder / 'README.md'}")
+    parser.run(run, arguments)
 
 
 if __name__ == "__main__":

@@ -15,7 +15,7 @@ from tfp_robust import catalog
 from tfp_robust.attacks.objectives import CrossEntropy, ascent
 from tfp_robust.data import to_unit
 from tfp_robust.study.progress import Progress
-from tfp_robust.study.repeat import Repeat, load_data
+from tfp_robust.study.repeat import Repeat
 from tfp_robust.study.settings import Settings, resolve
 
 IMAGES = 256
@@ -46,7 +46,7 @@ def attack_passes(full: Settings) -> tuple[int, int]:
 
 def main(path: str) -> None:
     full = resolve(None, Settings, dataset="gtsrb", data=path, preset="full")
-    data, rows = load_data(full, Progress()), []
+    data, rows = full.load_data(Progress()), []
     shown, conditions = (
         data.test.sample(IMAGES, 0),
         1 + len(full.perturbations) + len(full.attacks) * len(full.epsilons),

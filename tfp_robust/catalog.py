@@ -1,4 +1,4 @@
-"""Every model, perturbation and attack by name, in table order. A new one is a line here."""
+"""Every model and method by name, in table order. A new one is a line here."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -17,6 +17,8 @@ class Model:
     head: str  # a key of `models.layers.DENSE`
     ensemble: bool = False
     adversarial: bool = False  # trained on attacked images
+    network: str = "vgg:VGG"  # its class, in `tfp_robust.models`
+    weights_of: str | None = None  # another model, whose weights it takes as they are
 
     @property
     def bayesian(self) -> bool:
@@ -31,7 +33,7 @@ class Model:
         """For a legend or a sentence, where no group heading stands over the label."""
         if self.adversarial:
             return f"{self.label} (adv.)"
-        if self.group == "Other":
+        if self.group not in ("CNN", "BNN", "F-BNN"):
             return self.label
         return f"{self.group} {self.label if self.bayesian else self.label.lower()}"
 
@@ -60,15 +62,39 @@ PAPER_MODELS = {
     "bnn-lrt": Model("BNN", "LRT", "#009E73", "point", "lrt"),
     "bnn-vi": Model("BNN", "VI", "#CC79A7", "point", "vi"),
 }
+BAYESIAN = [kind for kind, model in PAPER_MODELS.items() if model.bayesian]
 BASELINES = {
     "mc-dropout": Model("Other", "MC dropout", "#999999", "point", "dropout"),
     "ensemble": Model("Other", "Ensemble", "#882255", "point", "point", ensemble=True),
 }
-ADVERSARIAL = "-adv"
-MODELS = (PAPER_MODELS | BASELINES) | {
-    kind + ADVERSARIAL: replace(model, group="Adv. trained", label=model.name, adversarial=True)
-    for kind, model in (PAPER_MODELS | BASELINES).items()
+COLOR_ENSEMBLE = "color-ensemble"
+PLAIN_MODELS = (PAPER_MODELS | BASELINES) | {
+    "resnet": Model("Other", "ResNet", "#117733", "point", "point", network="resnet:ResNet"),
+    COLOR_ENSEMBLE: Model(
+        "Other", "Colour ensemble", "#332288", "point", "point", network="color_ensemble:ColorEnsemble"
+    ),
 }
+ADVERSARIAL = "-adv"
+MODELS = PLAIN_MODELS | {
+    kind + ADVERSARIAL: replace(model, group="Adv. trained", label=model.name, adversarial=True)
+    for kind, model in PLAIN_MODELS.items()
+}
+
+
+def _segmenter(label: str, color: str, network: str, head: str = "point", weights_of: str | None = None) -> Model:
+    return Model("Other", label, color, "point", head, network=f"segmenters:{network}", weights_of=weights_of)
+
+
+SEGMENTERS = {
+    "fcn8s": _segmenter("FCN-8s", "#000000", "FCN8s"),
+    "fcn8s-crf": _segmenter("FCN-8s + CRF", "#999999", "FCN8sCRF", weights_of="fcn8s"),
+    "dilated": _segmenter("Dilated front end", "#E69F00", "Dilated"),
+    "dilated-context": _segmenter("Dilated + context", "#D55E00", "DilatedContext"),
+    "deeplab": _segmenter("DeepLab", "#009E73", "DeepLab"),
+    "residual": _segmenter("Residual", "#56B4E9", "Residual"),
+    "residual-flipout": _segmenter("Residual + Flipout", "#0072B2", "Residual", "flipout"),
+}
+NETWORKS = MODELS | SEGMENTERS
 SOURCE, CONTROL = "cnn", "cnn-control"
 
 PERTURBATIONS = {
@@ -81,7 +107,7 @@ PERTURBATIONS = {
 }
 
 # The groups are the paper's. It files MIM under black-box, as a method made for transfer.
-ATTACKS = {
+PAPER_ATTACKS = {
     "pgd": Method("White-box attacks", "PGD", "attacks.pgd:PGD"),
     "fgsm": Method("White-box attacks", "FGSM", "attacks.fgsm:FGSM"),
     "bim": Method("White-box attacks", "BIM", "attacks.bim:BIM"),
@@ -91,11 +117,80 @@ ATTACKS = {
     "mim": Method("Black-box attacks", "MIM", "attacks.mim:MIM"),
     "square": Method("Black-box attacks", "Square", "attacks.square:Square"),
 }
-METHODS = PERTURBATIONS | ATTACKS
+ATTACKS = PAPER_ATTACKS | {
+    "rand-fgsm": Method("Other attacks", "RAND+FGSM", "attacks.rand_fgsm:RandFGSM"),
+    "jsma": Method("Other attacks", "JSMA", "attacks.jsma:JSMA"),
+}
+ARNAB_ATTACKS = {
+    "fgsm": PAPER_ATTACKS["fgsm"],
+    "fgsm-ll": Method("White-box attacks", "FGSM ll", "attacks.iterative_fgsm:LeastLikely"),
+    "iterative-fgsm": Method("White-box attacks", "Iterative FGSM", "attacks.iterative_fgsm:IterativeFGSM"),
+    "iterative-fgsm-ll": Method(
+        "White-box attacks", "Iterative FGSM ll", "attacks.iterative_fgsm:IterativeLeastLikely"
+    ),
+}
+PIXEL_ATTACKS = ARNAB_ATTACKS | {"apgd": Method("White-box attacks", "APGD", "attacks.pixel_apgd:PixelAPGD")}
+DEFENSES = {
+    "resize-pad": Method("Defense", "Resize and pad", "defenses.resize_pad:ResizePad"),
+    "jpeg": Method("Defense", "JPEG", "defenses.jpeg:JPEG"),
+    "gaussian-blur": Method("Defense", "Gaussian blur", "defenses.blur:GaussianBlur"),
+    "hsv-jitter": Method("Defense", "HSV jitter", "defenses.color:HSVJitter"),
+    "grayscale": Method("Defense", "Grayscale", "defenses.color:Grayscale"),
+    "wavelet-denoise": Method("Defense", "Wavelet denoising", "defenses.denoising:WaveletDenoise"),
+    "pixel-deflection": Method("Defense", "Pixel deflection", "defenses.denoising:PixelDeflection"),
+}
+DETECTORS = {
+    "extra-class": Method("Networks", "Extra class", "detectors.learned:ExtraClass"),
+    "binary-classifier": Method("Networks", "Binary classifier", "detectors.learned:BinaryClassifier"),
+    "activations": Method("Networks", "Activations", "detectors.learned:Activations"),
+    "pca-tail": Method("PCA", "PCA tail", "detectors.pca:PCATail"),
+    "pca-reduce": Method("PCA", "PCA reduction", "detectors.pca:PCAReduce"),
+    "pca-cascade": Method("PCA", "PCA cascade", "detectors.pca:PCACascade"),
+    "mmd": Method("Statistics", "MMD", "detectors.statistical:MMD"),
+    "kernel-density": Method("Statistics", "Kernel density", "detectors.statistical:KernelDensity"),
+    "mean-blur": Method("Blur", "Mean blur", "detectors.blur:MeanBlur"),
+    "softmax-entropy": Method("Uncertainty", "Softmax entropy", "detectors.uncertainty:SoftmaxEntropy"),
+    "dropout-uncertainty": Method("Uncertainty", "Dropout", "detectors.uncertainty:DropoutUncertainty"),
+    "posterior": Method("Uncertainty", "Posterior", "detectors.uncertainty:Posterior"),
+}
+UNCERTAINTY = [name for name, method in DETECTORS.items() if method.group == "Uncertainty"]
+METHODS = PERTURBATIONS | ATTACKS | PIXEL_ATTACKS | DEFENSES | DETECTORS
+TABLES = {"perturbation": PERTURBATIONS, "attack": ATTACKS | PIXEL_ATTACKS, "defense": DEFENSES, "detector": DETECTORS}
+"""The tables of a configuration that hold each method's own settings."""
+
+ABLATIONS: dict[str, tuple[str, dict[str, Any]]] = {
+    "color-ensemble-no-denoising": ("no denoising", {"denoise": False}),
+    "color-ensemble-rgb-only": ("RGB only", {"spaces": ("rgb",)}),
+    "color-ensemble-no-crop": ("no second pass", {"crop": False}),
+}
+PATTERNED = "cnn+resize-pad"
+
+
+@dataclass(frozen=True)
+class Subject:
+    """What the comparison of defenses judges: a model, perhaps behind a defense or with a part left out."""
+
+    kind: str
+    defense: str | None
+    variant: dict[str, Any]
+
+    @property
+    def tabled(self) -> bool:
+        """Whether it stands in the tables of Gowda and Yuan, and so meets their attacks."""
+        theirs = self.kind.removesuffix(ADVERSARIAL) in (SOURCE, "resnet", COLOR_ENSEMBLE)
+        return theirs and self.defense in (None, "pixel-deflection") and not self.variant
+
+
+def subject(name: str) -> Subject:
+    if name in ABLATIONS:
+        return Subject(COLOR_ENSEMBLE, None, ABLATIONS[name][1])
+    kind, _, defense = name.partition("+")
+    return Subject(kind, defense or None, {})
+
 
 # The audit's. A condition's name is for L-infinity; `in_norm` gives the one for L2.
 DIRECT_ATTACKS = {"noise": "Noise", "square-direct": "Square", "apgd-ce": "APGD-CE", "apgd-margin": "APGD-margin"}
-WHITE_BOX = ("apgd-ce", "apgd-margin", "apgd-targeted")
+WHITE_BOX = ("apgd-ce", "apgd-margin", "apgd-targeted", "apgd-mean")
 TRANSFERRED = ("pgd", "mim")
 HEADLINE = 8 / 255
 CHECKS = {
@@ -135,17 +230,24 @@ TASKS = {
 }
 
 DATASETS = {"digits": "Digits", "gtsrb": "GTSRB", "planesnet": "PlanesNet", "folder": "Image folder"}
+FRAME_SETS = {"synthetic": "synthetic scenes", "camvid": "CamVid", "folder": "Image folder"}
 CREDITS = {
+    "camvid": "CamVid by Brostow, Fauqueur and Cipolla (2009), in SegNet's 11 classes; the frames shown are under "
+    "CC BY-NC 4.0",
     "digits": "Alpaydin and Kaynak, Optical Recognition of Handwritten Digits (UCI), as shipped with scikit-learn",
     "gtsrb": "Stallkamp, Schlipsing, Salmen and Igel, IJCNN 2011",
     "planesnet": "PlanesNet by rhammell, with imagery by Planet; the sample images are under CC BY-SA 4.0",
 }
+CAMVID_CLASSES = (
+    *("Sky", "Building", "Pole", "Road", "Pavement", "Tree"),
+    *("SignSymbol", "Fence", "Car", "Pedestrian", "Bicyclist"),
+)
 PRESETS = ("quick", "cpu", "full")
 
 
 def build(name: str, /, **settings: object) -> Any:
-    """The perturbation or attack called `name`, with its defaults changed by `settings`."""
-    with explained("attack" if name in ATTACKS else "perturbation", name):
+    """The method called `name`, with its defaults changed by `settings`."""
+    with explained(next(table for table, known in TABLES.items() if name in known), name):
         return resolve_name(f"tfp_robust.{METHODS[name].path}")(**settings)
 
 

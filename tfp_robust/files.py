@@ -6,7 +6,7 @@ import math
 import os
 import shutil
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
@@ -14,6 +14,7 @@ from typing import IO, Any
 import numpy as np
 from filelock import FileLock
 from numpy.lib import format as npy
+from PIL import Image
 from pydantic_core import to_jsonable_python
 
 from tfp_robust.arrays import Array, Lazy, batches, spill
@@ -101,6 +102,19 @@ def atomic(path: Path) -> Iterator[Path]:
 def write_json(path: Path, value: object) -> None:
     with atomic(path) as scratch:
         scratch.write_text(json.dumps(to_jsonable_python(value), indent=1) + "\n", encoding="utf-8")
+
+
+def write_sheet(record: Path, strips: Iterable[np.ndarray]) -> None:
+    """A PNG beside `record`, with a row for each of the `strips`: equally many RGB images in [0, 1]."""
+    sheet = np.rint(255 * np.vstack([np.hstack(list(strip)) for strip in strips])).astype(np.uint8)
+    with atomic(record.with_suffix(".png")) as scratch:
+        Image.fromarray(sheet).save(scratch, "PNG")
+
+
+def read_sheet(record: Path, strips: int, columns: int) -> np.ndarray:
+    """uint8 `[strips, columns, height, width, 3]`."""
+    with Image.open(record.with_suffix(".png")) as image:
+        return np.asarray(image).reshape(strips, image.height // strips, columns, -1, 3).swapaxes(1, 2)
 
 
 def check_format(path: Path, found: object, version: int) -> None:

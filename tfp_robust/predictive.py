@@ -23,6 +23,11 @@ def log_mean_probability(logits: tf.Tensor) -> tf.Tensor:
     return tf.reduce_logsumexp(tf.nn.log_softmax(logits), axis=0) - tf.math.log(draws)
 
 
+def cross_entropy(labels: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
+    """-log p of each label, and zero for a negative one: a void pixel."""
+    return tf.where(labels < 0, 0.0, tf.nn.sparse_softmax_cross_entropy_with_logits(tf.maximum(labels, 0), logits))
+
+
 def _entropy(log_probabilities: tf.Tensor) -> tf.Tensor:
     return -tf.reduce_sum(tf.exp(log_probabilities) * log_probabilities, axis=-1)
 
@@ -106,7 +111,7 @@ class Predictor:
         self._stream.reset_from_seed(seed)
 
     def __call__(self, images: tf.Tensor) -> tf.Tensor:
-        return self.sample(images, self._stream.uniform_full_int([2], tf.int32))
+        return self.sample(tf.convert_to_tensor(images), self._stream.uniform_full_int([2], tf.int32))
 
     def scores(self, images: tf.Tensor) -> tf.Tensor:
         """Log of the mean probability, `[batch, ..., classes]`."""
@@ -116,12 +121,12 @@ class Predictor:
     def _scores(self, images: tf.Tensor) -> tf.Tensor:
         return log_mean_probability(self(images))
 
-    def predict(self, images: Array) -> dict[str, np.ndarray]:
-        """`summarize` for any number of images."""
+    def predict(self, images: Array, *only: str) -> dict[str, np.ndarray]:
+        """`summarize` for any number of images; or `only` some of its outputs, which saves time and memory."""
         check_images(images)
-        parts = [self._summary(images[rows]) for rows in batches(images)]
+        parts = [self._summary(images[rows], only=only) for rows in batches(images)]
         return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
     @traced
-    def _summary(self, images: tf.Tensor) -> dict[str, tf.Tensor]:
-        return summarize(self(images))
+    def _summary(self, images: tf.Tensor, *, only: tuple[str, ...]) -> dict[str, tf.Tensor]:
+        return {name: value for name, value in summarize(self(images)).items() if name in only or not only}

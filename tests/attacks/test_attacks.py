@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 from tfp_robust import catalog
-from tfp_robust.attacks import BIM, FGSM, PGD, SPSA, CarliniWagner, DeepFool, Threat
+from tfp_robust.attacks import BIM, FGSM, JSMA, PGD, SPSA, CarliniWagner, DeepFool, RandFGSM, Threat
 from tfp_robust.data import to_unit
 from tfp_robust.evaluation import craft, search
 from tfp_robust.predictive import Predictor
@@ -199,3 +199,23 @@ def test_projection_lands_in_the_threat_and_moves_nothing_that_is_inside(images,
     threat.check(projected, images)
     inside = (np.abs(candidates - images) < epsilon - 1e-6) & (candidates >= 0) & (candidates <= 1)
     np.testing.assert_array_equal(projected[inside], candidates[inside])
+
+
+def test_jsma_raises_the_most_helpful_values_and_no_more_than_it_needs(linear):
+    made = search(JSMA(gamma=1.0), linear.predictor, IMAGES, linear.labels).reshape(8, 48)
+    for image, label, margin, found in zip(
+        IMAGES.reshape(8, 48), linear.labels, linear.margins(IMAGES), made, strict=True
+    ):
+        slopes = linear.weights[:, 1 - label] - linear.weights[:, label]
+        order = np.argsort(-slopes)
+        pairs = np.argmax(np.cumsum((slopes * (1 - image))[order])[1::2] > margin) + 1
+        np.testing.assert_array_equal(np.flatnonzero(found != image), np.sort(order[: 2 * pairs]))
+        assert (found[found != image] == 1).all()
+    capped = search(JSMA(theta=0.01, gamma=0.125), linear.predictor, IMAGES, linear.labels)
+    assert (capped != IMAGES).sum(axis=(1, 2, 3)).max() == 6
+
+
+def test_rand_fgsm_is_half_a_random_step_and_half_of_fgsms(linear):
+    ours, plain = (attack(linear.predictor, IMAGES, linear.labels, THREAT) - IMAGES for attack in (RandFGSM(), FGSM()))
+    np.testing.assert_allclose(np.abs(ours - plain / 2), 0.05, atol=1e-6)
+    assert 0.4 < np.mean(ours - plain / 2 > 0) < 0.6

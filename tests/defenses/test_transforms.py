@@ -10,16 +10,18 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from PIL import Image
 from scipy.ndimage import gaussian_filter
-from skimage import color, data
+from skimage import color, data, restoration
 
-from tfp_robust.defenses import JPEG, GaussianBlur, Grayscale, HSVJitter, ResizePad
-from tfp_robust.defenses.color import from_hsv, to_hsv
+from tfp_robust.defenses import JPEG, GaussianBlur, Grayscale, HSVJitter, PixelDeflection, ResizePad, WaveletDenoise
+from tfp_robust.defenses.resize_pad import under_patterns
 from tfp_robust.errors import InputError
+from tfp_robust.imaging.color_spaces import from_hsv, to_hsv, to_lab, to_yuv
+from tfp_robust.predictive import Predictor
 
 PIXELS = data.astronaut()[40:232:6, 120:312:6]
 PHOTO = PIXELS[None].astype(np.float32) / 255
 SEED = tf.constant([1, 2])
-DEFENSES = [ResizePad(), JPEG(), GaussianBlur(), HSVJitter(), Grayscale()]
+DEFENSES = [ResizePad(), JPEG(), GaussianBlur(), HSVJitter(), Grayscale(), WaveletDenoise(), PixelDeflection()]
 SHADES = st.integers(0, 255).map(lambda value: np.float32(value / 255))
 
 
@@ -96,7 +98,11 @@ def test_each_image_has_its_own_draw_from_the_seed(defense):
     assert (len(np.unique(first, axis=0)) > 1) == (not np.array_equal(first, other)) == defense.random
 
 
-@pytest.mark.parametrize("defense", [ResizePad(), GaussianBlur(), HSVJitter(), Grayscale()], ids=lambda d: d.name)
+@pytest.mark.parametrize(
+    "defense",
+    [ResizePad(), GaussianBlur(), HSVJitter(), Grayscale(), WaveletDenoise(), PixelDeflection()],
+    ids=lambda d: d.name,
+)
 def test_gradients_are_the_slopes(defense):
     images, weights, direction = np.random.default_rng(0).uniform(0.1, 0.7, (3, 4, 8, 8, 3)).astype(np.float32)
     with tf.GradientTape() as tape:
@@ -111,3 +117,39 @@ def test_settings_and_images_that_cannot_work_are_refused():
         JPEG(lowest=90, highest=10)
     with pytest.raises(InputError, match="grayscale needs RGB"):
         changed(Grayscale(), PHOTO[..., :1])
+
+
+@given(arrays(np.float32, (1, 2, 3, 3), elements=SHADES))
+def test_lab_and_yuv_are_scikit_images_with_finite_gradients(images):
+    for ours, theirs, tolerance in ((to_lab, color.rgb2lab, 2e-3), (to_yuv, color.rgb2yuv, 1e-5)):
+        with tf.GradientTape() as tape:
+            tape.watch(x := tf.constant(images))
+            converted = ours(x)
+        np.testing.assert_allclose(converted, theirs(images), atol=tolerance)
+        assert np.isfinite(tape.gradient(converted, x)).all()
+
+
+@pytest.mark.parametrize("shape", [(32, 32), (21, 37), (8, 8), (64, 70)])
+@pytest.mark.parametrize(("defense", "sigma"), [(WaveletDenoise(), None), (PixelDeflection(share=0.0), 0.04)])
+def test_denoising_is_scikit_images(shape, defense, sigma):
+    photo = data.astronaut()[40::4, 120::4][: shape[0], : shape[1]] / 255
+    noisy = np.random.default_rng(0).normal(0.1 + 0.8 * photo, 0.02).clip(0, 1)
+    theirs = restoration.denoise_wavelet(noisy, sigma, channel_axis=-1).clip(0, 1)
+    np.testing.assert_allclose(changed(defense, noisy[None].astype(np.float32))[0], theirs, atol=1e-5)
+    assert np.abs(theirs - noisy).max() > 0.01
+
+
+def test_deflection_moves_its_share_of_the_pixels_within_its_window():
+    places = np.stack([*np.mgrid[:32, :32], np.zeros((32, 32))], axis=-1)[None].repeat(20, 0).astype(np.float32)
+    moves = np.rint(32 * changed(PixelDeflection(share=0.2, noise=1e-9), places / 32) - places)
+    assert (moves.min(), moves.max()) == (-2, 2)
+    assert moves.any(axis=-1).mean() == pytest.approx(0.2 * 24 / 25, abs=0.015)
+
+
+def test_the_attackers_patterns_are_the_defenses():
+    patterns = ResizePad().typical(32)
+    assert (len(patterns), patterns[0], len(ResizePad().typical(331))) == (15, (29, 1, 1), 21)
+    shown = under_patterns(Predictor(lambda images, seed: images[None]), patterns)(PHOTO)
+    for (side, top, left), ours in zip(patterns, shown, strict=True):
+        theirs = tf.image.pad_to_bounding_box(tf.image.resize(PHOTO, [side, side]), top, left, 32, 32)
+        np.testing.assert_allclose(ours, theirs, atol=1e-5)

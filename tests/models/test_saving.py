@@ -29,7 +29,7 @@ def folder(root, tmp_path):
     ("change", "message"),
     [
         ({"format": 2}, "upgrade"),
-        ({"model": "resnet"}, "resnet"),
+        ({"model": "alexnet"}, "alexnet"),
         ({"classes": ["a", "b"]}, "does not fit"),
         ({"alarm": 1}, "model.json"),
     ],

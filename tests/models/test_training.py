@@ -95,10 +95,12 @@ def test_divergence_stops_training(digits):
 def test_mirroring_gives_a_symmetry_of_the_square_and_no_limits_give_the_image(seed):
     images = np.random.default_rng(seed).random((1, 5, 5, 3), np.float32)
     symmetries = [np.rot90(image, turns, (1, 2)) for image in (images, images[:, ::-1]) for turns in range(4)]
-    mirrored = augment(tf.constant(images), [seed, 0], models.Augmentation(mirror=True))
+    mirrored = augment(tf.constant(images), tf.zeros(1), [seed, 0], models.Augmentation(mirror=True))[0]
     assert any(np.array_equal(mirrored, symmetry) for symmetry in symmetries)
-    np.testing.assert_array_equal(augment(tf.constant(images), [seed, 0], models.Augmentation()), images)
-    turned = augment(tf.constant(images), [seed, 0], models.Augmentation(rotate=90, zoom=0.3))
+    np.testing.assert_array_equal(
+        augment(tf.constant(images), tf.zeros(1), [seed, 0], models.Augmentation())[0], images
+    )
+    turned = augment(tf.constant(images), tf.zeros(1), [seed, 0], models.Augmentation(rotate=90, zoom=0.3))[0]
     np.testing.assert_allclose(turned[0, 2, 2], images[0, 2, 2], atol=1e-5)
 
 

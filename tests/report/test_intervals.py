@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from tfp_robust.report import intervals
-from tfp_robust.report.audit.results import pack, unpack
+from tfp_robust.report.examined import pack, unpack
 
 
 def test_wilsons_interval_is_newcombes_example():

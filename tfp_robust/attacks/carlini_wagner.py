@@ -1,10 +1,12 @@
 """Carlini and Wagner's L2 attack (2017), untargeted and batched."""
 
+from collections.abc import Callable
+
 import numpy as np
 import tensorflow as tf
 
 from tfp_robust.attacks.adam import Adam
-from tfp_robust.attacks.objectives import margin, query
+from tfp_robust.attacks.objectives import margin
 from tfp_robust.attacks.threat import MinimalAttack, per_image
 from tfp_robust.options import Count, NonNegative, Positive, options
 from tfp_robust.predictive import Predictor, traced
@@ -13,12 +15,25 @@ INSIDE = 0.999
 """Pulls black and white pixels in from tanh's asymptotes, where they could never move."""
 
 
+Gap = Callable[[Predictor, tf.Tensor, tf.Tensor], tf.Tensor]
+"""From images and their labels to how far each is from a success."""
+
+
+def _margin(predictor: Predictor, images: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
+    return margin(predictor.scores(images), labels)
+
+
 @traced
-def _margin(predictor: Predictor, images: tf.Tensor, labels: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+def _value(predictor: Predictor, images: tf.Tensor, labels: tf.Tensor, *, gap: Gap) -> tf.Tensor:
+    return gap(predictor, images, labels)
+
+
+@traced
+def _slope(predictor: Predictor, images: tf.Tensor, labels: tf.Tensor, *, gap: Gap) -> tuple[tf.Tensor, tf.Tensor]:
     with tf.GradientTape() as tape:
         tape.watch(images)
-        margins = margin(predictor.scores(images), labels)
-    return margins, tape.gradient(margins, images, unconnected_gradients="zero")
+        gaps = gap(predictor, images, labels)
+    return gaps, tape.gradient(gaps, images, unconnected_gradients="zero")
 
 
 @options
@@ -34,9 +49,13 @@ class CarliniWagner(MinimalAttack):
     initial_constant: Positive = 0.1
     confidence: NonNegative = 0.001  # above zero, so that rounding cannot undo a success
 
+    @property
+    def gap(self) -> Gap:
+        return _margin
+
     def search(self, predictor: Predictor, images: np.ndarray, labels: np.ndarray) -> np.ndarray:
         found = images.copy()
-        if (right := query(predictor, images, labels) >= -self.confidence).any():
+        if (right := _value(predictor, images, labels, gap=self.gap).numpy() >= -self.confidence).any():
             found[right] = self._search(predictor, images[right], labels[right])
         return found
 
@@ -69,9 +88,9 @@ class CarliniWagner(MinimalAttack):
         """
         fooled, slope = likely.copy(), np.zeros_like(images)
         if likely.any():
-            fooled[likely] = query(predictor, images[likely], labels[likely]) < -self.confidence
+            fooled[likely] = _value(predictor, images[likely], labels[likely], gap=self.gap).numpy() < -self.confidence
         if len(rows := np.flatnonzero(~fooled)):
-            margins, slope[rows] = (output.numpy() for output in _margin(predictor, images[rows], labels[rows]))
+            margins, slope[rows] = (out.numpy() for out in _slope(predictor, images[rows], labels[rows], gap=self.gap))
             fooled[rows] = margins < -self.confidence
             slope[fooled] = 0
         return fooled, slope

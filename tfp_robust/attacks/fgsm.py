@@ -6,7 +6,7 @@ from cleverhans.tf2.attacks.fast_gradient_method import fast_gradient_method
 from tfp_robust.attacks.objectives import cleverhans_arguments
 from tfp_robust.attacks.threat import Attack, Threat
 from tfp_robust.options import options
-from tfp_robust.predictive import Predictor
+from tfp_robust.predictive import Predictor, cross_entropy
 
 
 @options
@@ -14,4 +14,6 @@ class FGSM(Attack):
     def __call__(
         self, predictor: Predictor, images: np.ndarray, labels: np.ndarray, threat: Threat, *, seed: int = 0
     ) -> np.ndarray:
-        return fast_gradient_method(**cleverhans_arguments(predictor, images, labels, threat)).numpy()
+        return fast_gradient_method(
+            **cleverhans_arguments(predictor, images, labels, threat), loss_fn=cross_entropy
+        ).numpy()

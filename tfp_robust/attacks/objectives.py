@@ -67,6 +67,14 @@ class CrossEntropy(Objective):
 
 
 @dataclass(frozen=True)
+class MeanLogits(CrossEntropy):
+    """The same on the draws' mean logits. Under the mean probability, the surest draw alone steers the gradient."""
+
+    def loss(self, logits: tf.Tensor, labels: tf.Tensor, targets: tf.Tensor) -> tf.Tensor:
+        return super().loss(tf.reduce_mean(tf.nn.log_softmax(logits), 0, keepdims=True), labels, targets)
+
+
+@dataclass(frozen=True)
 class Evasion(Objective):
     """First cross the boundary. Then lower the uncertainty `score` until it is well under the alarm's `threshold`."""
 

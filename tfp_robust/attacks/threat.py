@@ -114,7 +114,7 @@ class Attack(abc.ABC):
 
 
 class MinimalAttack(Attack):
-    """Looks for the nearest misclassified image in L2, with no budget. Under a threat, its find is clipped."""
+    """Looks for the nearest misclassified image, with no budget. Under a threat, its find is clipped."""
 
     @abc.abstractmethod
     def search(self, predictor: Predictor, images: np.ndarray, labels: np.ndarray) -> np.ndarray: ...

@@ -61,7 +61,7 @@ def audit(
     with explained():
         chosen, feed = Plan(**plan), Feed(input_range=input_range, channels=channels)  # type: ignore[arg-type]
     name, (model, pictures, truth) = plain_name(name) if name else default_name(model), opened(model, images, labels)
-    held_out = None if validation is None else _images(validation)
+    held_out = None if validation is None else as_images(validation)
     evidence = Evidence(
         pictures,
         truth,
@@ -79,7 +79,7 @@ def audit(
 
 
 def opened(model: Any, images: ArrayLike, labels: ArrayLike) -> tuple[Model, np.ndarray, np.ndarray]:
-    pictures, truth = _images(images), _labels(labels)
+    pictures, truth = as_images(images), _labels(labels)
     if len(pictures) != len(truth):
         raise InputError(f"there are {len(pictures)} images and {len(truth)} labels")
     # A callable gets its images without a channel axis if they came so.
@@ -143,7 +143,7 @@ def plain_name(model: Any) -> str:
     return re.sub(r"[^A-Za-z0-9_.+-]+", "-", text)[:32].strip("+-_.") or "model"
 
 
-def _images(given: ArrayLike) -> np.ndarray:
+def as_images(given: ArrayLike) -> np.ndarray:
     images = np.asarray(given)
     if images.ndim not in (3, 4) or not images.size or images.dtype.kind not in "uif":
         raise InputError(f"images must be numbers of shape [n, height, width, channels], not {images.shape}")

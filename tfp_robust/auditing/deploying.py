@@ -72,6 +72,6 @@ def _frozen(predictor: Predictor, images: np.ndarray) -> bool:
 def _compiled(fed: feeding.Fed, calls: int) -> Predictor:
     def sample(images: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
         logits = tf.concat([fed(images) for _ in range(calls)], axis=0)
-        return tf.ensure_shape(logits, [calls * fed.draws, None, fed.classes])
+        return tf.ensure_shape(logits, [calls * fed.draws, None, *fed.answer])
 
     return Predictor(sample)

@@ -18,7 +18,7 @@ from tfp_robust.evaluation.calibration import calibration
 from tfp_robust.files import derive_seed
 from tfp_robust.models.saving import FALSE_ALARMS
 from tfp_robust.perturbations import perturb
-from tfp_robust.report.audit.results import pack
+from tfp_robust.report.examined import pack
 
 RECIPE = 1
 """Raise it by hand when a change to the code changes what an audit gives."""
@@ -70,16 +70,16 @@ def examine(
     thresholds = {score: float(np.quantile(validation[score], 1 - FALSE_ALARMS)) for score in scores}
     alarms = list(_alarms(target, ledger, evidence, plan, perturbed, clean, thresholds))  # its attacks count below
 
-    rows = [_row("clean", ledger.clean)]
-    rows += [_row(kind, entries, strength=strength) for (kind, strength), entries in perturbed.items()]
-    rows += [_row(attack, entries, threat, evidence.source) for (attack, threat), entries in transferred.items()]
+    rows = [row("clean", ledger.clean)]
+    rows += [row(kind, entries, strength=strength) for (kind, strength), entries in perturbed.items()]
+    rows += [row(attack, entries, threat, evidence.source) for (attack, threat), entries in transferred.items()]
     if transferred:
-        rows += [_row("transfer", ledger.worst(t, evidence.transfers), t, evidence.source) for t in ladders["linf"]]
+        rows += [row("transfer", ledger.worst(t, evidence.transfers), t, evidence.source) for t in ladders["linf"]]
     for norm, ladder in ladders.items():
         for attack in (catalog.in_norm(attack, norm) for attack in catalog.DIRECT_ATTACKS):
-            rows += [_row(attack, ledger.worst(threat, [attack]), threat, name) for threat in ladder]
+            rows += [row(attack, ledger.worst(threat, [attack]), threat, name) for threat in ladder]
         worst, zero = catalog.in_norm("worst-case", norm), Threat(epsilon=0.0, norm=ladder[0].norm)
-        rows += [_row(worst, ledger.clean, zero, name), *(_row(worst, ledger.worst(t), t, name) for t in ladder)]
+        rows += [row(worst, ledger.clean, zero, name), *(row(worst, ledger.worst(t), t, name) for t in ladder)]
     return {
         "model": name,
         "draws": draws,
@@ -92,7 +92,7 @@ def examine(
     }
 
 
-def _row(
+def row(
     condition: str, entries: pd.DataFrame, threat: Threat | None = None, source: str | None = None, **more: float
 ) -> dict[str, Any]:
     attack = {"source": source, "epsilon": threat.epsilon, "norm": threat.norm} if threat else {}

@@ -52,19 +52,8 @@ def fit(images: np.ndarray, shape: Shape) -> np.ndarray:
 
 
 def _are_probabilities(outputs: np.ndarray) -> bool:
-    sums_to_one = outputs.shape[2] == 1 or np.allclose(outputs.sum(axis=2), 1, atol=0.02)
+    sums_to_one = outputs.shape[-1] == 1 or np.allclose(outputs.sum(axis=-1), 1, atol=0.02)
     return bool(sums_to_one and 0 <= outputs.min() <= outputs.max() <= 1 + 1e-5)
-
-
-def _by_draw(given: Any, images: tf.Tensor) -> tf.Tensor:
-    """A model's outputs for these images as `[draws, batch, outputs]`."""
-    outputs, count = tf.convert_to_tensor(given), images.shape[0]  # None in a graph for any batch
-    shape = tuple(outputs.shape)
-    if count == 1 and len(shape) < 2:  # squeezed
-        shape = (1, outputs.shape.num_elements())
-    if not outputs.dtype.is_floating or not 1 <= len(shape) <= 3 or shape[len(shape) == 3] != count:
-        raise InputError(f"the model gives {outputs.dtype.name} {shape} for {count} images, not a score per class")
-    return tf.reshape(tf.cast(outputs, tf.float32), [-1, tf.shape(images)[0], shape[-1] if len(shape) > 1 else 1])
 
 
 class Fed:
@@ -90,7 +79,17 @@ class Fed:
         # Probabilities under the last softmax are a fault of the deployed model, so they are not looked past.
         self._uses_logits = first.logits is not None and not _are_probabilities(first.logits.numpy())
         self._probabilities = not self._uses_logits and _are_probabilities(first.outputs.numpy())
-        self.draws, self.classes = len(first.outputs), max(first.outputs.shape[2], 2)
+        self.draws, self.answer = len(first.outputs), (*first.outputs.shape[2:-1], max(first.outputs.shape[-1], 2))
+
+    def by_draw(self, given: Any, images: tf.Tensor) -> tf.Tensor:
+        """A model's outputs for these images as `[draws, batch, outputs]`."""
+        outputs, count = tf.convert_to_tensor(given), images.shape[0]  # None in a graph for any batch
+        shape = tuple(outputs.shape)
+        if count == 1 and len(shape) < 2:  # squeezed
+            shape = (1, outputs.shape.num_elements())
+        if not outputs.dtype.is_floating or not 1 <= len(shape) <= 3 or shape[len(shape) == 3] != count:
+            raise InputError(f"the model gives {outputs.dtype.name} {shape} for {count} images, not a score per class")
+        return tf.reshape(tf.cast(outputs, tf.float32), [-1, tf.shape(images)[0], shape[-1] if len(shape) > 1 else 1])
 
     def _outputs(self, images: tf.Tensor) -> Activated:
         (low, high), declared = self._feed.input_range, self._model.shape
@@ -105,31 +104,32 @@ class Fed:
                 raise InputError(f"the model has {len(given)} outputs: pass a callable that gives only the scores")
             given = given[0]
         found = given if isinstance(given, Activated) else Activated.of(given)
-        return Activated(*(None if part is None else _by_draw(part, images) for part in found))
+        return Activated(*(None if part is None else self.by_draw(part, images) for part in found))
 
     def __call__(self, images: tf.Tensor) -> tf.Tensor:
         found = self._outputs(images)
         outputs = found.logits if self._uses_logits else found.outputs
-        if outputs.shape[2] == 1:
-            outputs = tf.concat([1 - outputs if self._probabilities else tf.zeros_like(outputs), outputs], axis=2)
+        if outputs.shape[-1] == 1:
+            outputs = tf.concat([1 - outputs if self._probabilities else tf.zeros_like(outputs), outputs], axis=-1)
         return tf.math.log(tf.nn.relu(outputs) + 1e-30) if self._probabilities else outputs
 
     def labels(self, images: np.ndarray) -> np.ndarray:
         parts = [log_mean_probability(self(tf.constant(images[rows]))) for rows in batches(images)]
-        return np.concatenate(parts).argmax(axis=1)
+        return np.concatenate(parts).argmax(axis=-1)
 
 
-def refuse_misfeeding(model: Foreign, feed: Feed, images: Array, labels: np.ndarray) -> None:
+def refuse_misfeeding(model: Foreign, feed: Feed, images: Array, labels: np.ndarray, fed: type[Fed] = Fed) -> None:
     """Stop if another usual input range or channel order suits the model far better than `feed`."""
     rows = np.random.default_rng(0).permutation(len(labels))[:PROBE_IMAGES]  # they may be sorted by class
-    images, labels = images[rows], labels[rows]
-    given = Fed(model, feed, images).labels(images) == labels
+    images, known = images[rows], labels[rows] >= 0  # masks have void pixels
+    labels = labels[rows][known]
+    given = fed(model, feed, images).labels(images)[known] == labels
     orders = dict.fromkeys([feed.channels, "rgb", "bgr"] if images.shape[3] == 3 else [feed.channels])
     best, right = feed, given
     for channels, input_range in product(orders, dict.fromkeys([feed.input_range, *RANGES])):
         other = Feed(input_range=input_range, channels=channels)
         try:
-            predicted = Fed(model, other, images).labels(images)
+            predicted = fed(model, other, images).labels(images)[known]
         except InputError:  # the model itself refuses this range
             continue
         if np.sum(predicted == labels) > right.sum() and len(set(predicted)) > 1:  # nonsense may give one class
@@ -137,6 +137,6 @@ def refuse_misfeeding(model: Foreign, feed: Feed, images: Array, labels: np.ndar
     won, lost = int((right & ~given).sum()), int((given & ~right).sum())
     if won - lost >= FAR_BETTER * len(labels) and binomtest(won, won + lost, alternative="greater").pvalue < 0.01:
         raise InputError(
-            f"the model gets {given.mean():.0%} of the images right as it is fed, and {right.mean():.0%} with "
-            f"{best.options_against(feed)}: a model that is fed wrongly cannot be audited"
+            f"the model gets {given.mean():.0%} right as it is fed, and {right.mean():.0%} with "
+            f"{best.options_against(feed)}: a model that is fed wrongly cannot be judged"
         )

@@ -23,7 +23,7 @@ class Ledger:
     def __init__(self, predictor: Predictor, images: Array, labels: np.ndarray) -> None:
         self.predictor, self.images, self.labels = predictor, images, labels
         self._parts: list[pd.DataFrame] = []
-        self.clean = self.enter("clean", np.arange(len(images)), images, Threat(epsilon=0.0))
+        self.clean = self.enter("clean", None, images, Threat(epsilon=0.0))
 
     def judge(self, rows: np.ndarray, changed: Array) -> pd.DataFrame:
         """One look at changed copies of the images in `rows`, which is not kept."""
@@ -38,7 +38,9 @@ class Ledger:
             }
         )
 
-    def enter(self, attack: str, rows: np.ndarray, candidates: Array, threat: Threat) -> pd.DataFrame:
+    def enter(self, attack: str, rows: np.ndarray | None, candidates: Array, threat: Threat) -> pd.DataFrame:
+        """Candidates for the images in `rows`, or for all."""
+        rows = np.arange(len(self.labels)) if rows is None else rows
         threat.check(candidates, take(self.images, rows))
         seen = self.judge(rows, candidates)
         judged = self.judge(rows, candidates) if self.predictor.varies(self.images) else seen

@@ -18,7 +18,7 @@ from tfp_robust.defenses import Defended, Defense
 from tfp_robust.errors import InputError
 from tfp_robust.models import foreign
 from tfp_robust.models.foreign import Foreign
-from tfp_robust.models.vgg import Network
+from tfp_robust.models.network import Network
 from tfp_robust.predictive import Predictor
 
 Model = Network | Predictor | Foreign | Defended
@@ -76,12 +76,12 @@ def input_shape(model: Model, feed: Feed) -> feeding.Shape:
     if isinstance(model, Defended):
         return input_shape(model.model, feed)
     if isinstance(model, Network):
-        return model.size, model.size, 3
+        return model.image_shape
     height, width, channels = feeding.image_shape(model.shape if isinstance(model, Foreign) else None)
     return height, width, channels or (1 if feed.channels == "grey" else None)
 
 
-def _eager(fed: feeding.Fed, calls: int) -> Predictor:
+def eager(fed: feeding.Fed, calls: int) -> Predictor:
     """Tracing a stranger's code would fail on NumPy, or freeze its noise. `py_function` keeps it eager."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     threads = tf.config.threading.get_inter_op_parallelism_threads() or int(os.getenv("TF_NUM_INTEROP_THREADS", 0))
@@ -93,7 +93,7 @@ def _eager(fed: feeding.Fed, calls: int) -> Predictor:
         return tf.concat([fed(images) for _ in range(calls)], axis=0) + 0 * tf.reduce_sum(images)
 
     def sample(images: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
-        return tf.ensure_shape(tf.py_function(run, [images], tf.float32), [calls * fed.draws, None, fed.classes])
+        return tf.ensure_shape(tf.py_function(run, [images], tf.float32), [calls * fed.draws, None, *fed.answer])
 
     return Predictor(sample, eager=True)
 
@@ -105,7 +105,7 @@ def target(
     plan: Plan,
     feed: Feed,
     random: bool | None = None,
-    run: Callable[[feeding.Fed, int], Predictor] = _eager,
+    run: Callable[[feeding.Fed, int], Predictor] = eager,
 ) -> Target:
     """`model` behind predictors, once `images` have shown that it is fed rightly and has a score for each label."""
     if isinstance(model, Defended):
@@ -117,6 +117,8 @@ def target(
     if is_ours(model) and feed != Feed():
         raise InputError("this model takes RGB in [0, 1]: leave out the input range and the channels")
     if isinstance(model, Network):
+        if model.kind in catalog.SEGMENTERS:
+            raise InputError(f"{model.kind} is a segmenter: score it with tfp_robust.score_segmenter")
         random = catalog.MODELS[model.kind].random
         made = (
             Target.of(lambda draws: model.predictor(draws=draws), plan, random)

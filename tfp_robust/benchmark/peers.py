@@ -15,7 +15,7 @@ from tensorflow.python.framework.convert_to_constants import convert_variables_t
 
 from tfp_robust.attacks import PGD, SPSA, CarliniWagner, DeepFool, Square
 from tfp_robust.benchmark.race import Run, Side, in_batches
-from tfp_robust.models.vgg import Network
+from tfp_robust.models.network import Network
 
 Logits = Callable[[tf.Tensor], tf.Tensor]
 
@@ -26,7 +26,7 @@ def compiled(network: Network) -> Logits:
     The weights become constants, or a library that tapes eagerly would pay for their gradients too.
     """
 
-    @tf.function(input_signature=[tf.TensorSpec([None, network.size, network.size, 3])])
+    @tf.function(input_signature=[tf.TensorSpec([None, *network.image_shape])])
     def logits(images: tf.Tensor) -> tf.Tensor:
         return network(images, tf.random.uniform([2], maxval=2**31 - 1, dtype=tf.int32))
 

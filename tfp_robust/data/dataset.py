@@ -30,8 +30,8 @@ def to_unit(images: Array) -> Any:
 
 @dataclass(frozen=True)
 class Split:
-    pixels: Array  # uint8 [n, size, size, 3], read a batch at a time
-    labels: np.ndarray  # int64 [n]
+    pixels: Array  # uint8 [n, height, width, 3], read a batch at a time
+    labels: np.ndarray  # int64 [n]; or masks, int16 [n, height, width] with -1 for void
     ids: np.ndarray  # str [n]; the same whichever layout the data came in
     groups: np.ndarray  # str [n]; images of one group never part
 
@@ -98,22 +98,25 @@ class Dataset:
     own_test: bool = True  # the source has a test split, so none was set aside
     decode: Callable[[str, int], np.ndarray] | None = None  # an image from its file, by id and size
 
-    @classmethod
-    def from_splits(cls, name: str, classes: tuple[str, ...], splits: dict[str, Split]) -> "Dataset":
-        """Complete the source's splits. A lone validation split serves as the test split."""
+    @staticmethod
+    def completed(name: str, splits: dict[str, Split]) -> tuple[Split, Split, Split]:
+        """The training, validation and test splits, from the source's. A lone validation split is the test split."""
         train, validation, test = splits["train"], splits.get("validation"), splits.get("test")
         if test is None and validation is not None:
             validation, test = None, validation
-        own_test = test is not None
         if test is None:
             train, test = train.hold_out("test")
         if validation is None:
             train, validation = train.hold_out("validation")
-        if len(np.unique(train.labels)) < 2:
-            raise InputError(f"the {name} data has training images of only one class")
         if not len(validation.labels) or not len(test.labels):
             raise InputError(f"the {name} data has too few different images to set some aside for validation and test")
-        return cls(name, classes, train, validation, test, own_test)
+        return train, validation, test
+
+    @classmethod
+    def from_splits(cls, name: str, classes: tuple[str, ...], splits: dict[str, Split]) -> "Dataset":
+        if len(np.unique(splits["train"].labels)) < 2:
+            raise InputError(f"the {name} data has training images of only one class")
+        return cls(name, classes, *cls.completed(name, splits), own_test=bool({"validation", "test"} & set(splits)))
 
     def images_at(self, split: Split, size: int) -> Array:
         """The split's images read again at `size`, so that a large model needs no large copy of the whole set."""

@@ -91,8 +91,8 @@ def _unzip(source: Path) -> Iterator[File]:
             yield File(path, f"{source}/{path}", entry.file_size, partial(archive.read, entry))
 
 
-def decode(file: File, size: int) -> np.ndarray:
-    """The image in `file`, upright, as uint8 RGB `[size, size, 3]`. Transparent parts are white."""
+def open_image(file: File) -> Image.Image:
+    """The image in `file`, upright."""
     content = file.read()
     try:
         image = ImageOps.exif_transpose(Image.open(io.BytesIO(content), formats=FORMATS))
@@ -101,6 +101,12 @@ def decode(file: File, size: int) -> np.ndarray:
         raise InputError(f"{file.origin} is damaged or is not an image") from None
     except Exception as error:  # Pillow fails in a different way for each kind of damage
         raise InputError(f"cannot decode {file.origin}: {error}") from None
+    return image
+
+
+def decode(file: File, size: int | tuple[int, int]) -> np.ndarray:
+    """The image as uint8 RGB, in a square of `size` or at that height and width. Transparent parts are white."""
+    image, (height, width) = open_image(file), (size, size) if isinstance(size, int) else size
     if image.mode.startswith(("I", "F")):  # Pillow's own conversion would clip these at 255
         pixels = np.asarray(image)
         if image.mode == "F" or pixels.min() < 0 or pixels.max() > 65535:
@@ -108,4 +114,4 @@ def decode(file: File, size: int) -> np.ndarray:
         image = Image.fromarray(np.rint(pixels / 257).astype(np.uint8))
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return np.asarray(image.convert("RGB").resize((size, size), Image.Resampling.BILINEAR))
+    return np.asarray(image.convert("RGB").resize((width, height), Image.Resampling.BILINEAR))

@@ -4,7 +4,8 @@ from typing import ClassVar
 
 import tensorflow as tf
 
-from tfp_robust.defenses.defense import Defense, separable, uniform
+from tfp_robust.defenses.defense import Defense, uniform
+from tfp_robust.imaging.resampling import separable
 from tfp_robust.options import Positive, options
 
 

@@ -1,4 +1,4 @@
-"""Changes of colour, with conversions that have gradients everywhere."""
+"""Changes of colour."""
 
 from typing import ClassVar
 
@@ -6,25 +6,8 @@ import tensorflow as tf
 
 from tfp_robust.defenses.defense import Defense, uniform
 from tfp_robust.errors import InputError
+from tfp_robust.imaging.color_spaces import LUMA, from_hsv, to_hsv
 from tfp_robust.options import Share, options
-
-
-def to_hsv(images: tf.Tensor) -> tf.Tensor:
-    """Hue in turns, saturation and value. Grey has the hue zero."""
-    red, green, blue = tf.unstack(images, axis=-1)
-    value = tf.reduce_max(images, -1)
-    chroma = value - tf.reduce_min(images, -1)
-    rise = tf.where(red == value, green - blue, tf.where(green == value, blue - red, red - green))
-    sector = tf.where(red == value, 0.0, tf.where(green == value, 2.0, 4.0))
-    hue = (sector + tf.math.divide_no_nan(rise, chroma)) / 6
-    return tf.stack([hue - tf.floor(hue), tf.math.divide_no_nan(chroma, value), value], axis=-1)
-
-
-def from_hsv(images: tf.Tensor) -> tf.Tensor:
-    hue, saturation, value = tf.split(images, 3, axis=-1)
-    turned = hue + tf.constant([5, 3, 1], tf.float32) / 6
-    sixths = 6 * (turned - tf.floor(turned))
-    return value * (1 - saturation * tf.clip_by_value(tf.minimum(sixths, 4 - sixths), 0, 1))
 
 
 def _needs_color(images: tf.Tensor, name: str) -> None:
@@ -68,4 +51,4 @@ class Grayscale(Defense):
 
     def transform(self, images: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
         _needs_color(images, self.name)
-        return tf.repeat(tf.reduce_sum(images * [0.299, 0.587, 0.114], -1, keepdims=True), 3, axis=-1)
+        return tf.repeat(tf.reduce_sum(images * LUMA, -1, keepdims=True), 3, axis=-1)

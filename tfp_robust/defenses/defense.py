@@ -79,8 +79,3 @@ def straight_through(images: tf.Tensor, changed: tf.Tensor) -> tf.Tensor:
 def uniform(images: tf.Tensor, seed: tf.Tensor, count: int) -> list[tf.Tensor]:
     """`count` numbers in [0, 1) for each image. They do not depend on how many images follow it."""
     return tf.unstack(tf.random.stateless_uniform([tf.shape(images)[0], count], seed), axis=1)
-
-
-def separable(images: tf.Tensor, down: tf.Tensor, across: tf.Tensor) -> tf.Tensor:
-    """Each image's rows mixed by its matrix in `down` and its columns by that in `across`, `[batch, new, old]`."""
-    return tf.einsum("nxw,nywc->nyxc", across, tf.einsum("nyh,nhwc->nywc", down, images))

@@ -1,21 +1,18 @@
-"""Random resizing and padding (Xie et al., 2018)."""
+"""Random resizing and padding (Xie et al., 2018), and the fixed patterns that their attackers aim at."""
 
+from collections.abc import Sequence
 from typing import Annotated, ClassVar
 
 import tensorflow as tf
 from pydantic import Field
 
-from tfp_robust.defenses.defense import Defense, separable, uniform
+from tfp_robust.defenses.defense import Defense, uniform
+from tfp_robust.imaging.resampling import placed, separable
 from tfp_robust.options import Positive, options
+from tfp_robust.predictive import Predictor
 
-
-def _placed(size: int, lengths: tf.Tensor, places: tf.Tensor) -> tf.Tensor:
-    """Matrices that shrink an axis bilinearly to `lengths` and put it at `places`, in [0, 1) of the room left."""
-    pixels, lengths = tf.range(size, dtype=tf.float32), lengths[:, None]
-    inside = pixels - tf.floor(places[:, None] * (size - lengths + 1))
-    sources = tf.clip_by_value((inside + 0.5) * size / lengths - 0.5, 0, size - 1)
-    weights = tf.nn.relu(1 - tf.abs(sources[..., None] - pixels))
-    return tf.where(((inside >= 0) & (inside < lengths))[..., None], weights, 0.0)
+Pattern = tuple[int, int, int]
+"""The longer side after shrinking, and the padding above and to the left, in pixels."""
 
 
 @options
@@ -26,13 +23,33 @@ class ResizePad(Defense):
 
     name: ClassVar[str] = "resize-pad"
 
+    def shortest(self, side: int) -> int:
+        return max(min(round(self.smallest * side), side - 1), 1)
+
     def transform(self, images: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
-        (height, width), (scale, top, left) = images.shape[1:3], uniform(images, seed, 3)
-        side = max(height, width)
-        shortest = max(min(round(self.smallest * side), side - 1), 1)
-        share = (shortest + tf.floor(scale * (side - shortest + 1))) / side
-        down, across = (
-            _placed(size, tf.maximum(tf.round(share * size), 1), place)
-            for size, place in ((height, top), (width, left))
-        )
-        return separable(images, down, across)
+        sizes, (scale, *places) = images.shape[1:3], uniform(images, seed, 3)
+        side, shortest = max(sizes), self.shortest(max(sizes))
+        share, matrices = (shortest + tf.floor(scale * (side - shortest + 1))) / side, []
+        for size, place in zip(sizes, places, strict=True):
+            lengths = tf.maximum(tf.round(share * size), 1)
+            matrices.append(placed(size, lengths, tf.floor(place * (size - lengths + 1))))
+        return separable(images, *matrices)
+
+    def typical(self, side: int) -> list[Pattern]:
+        """Up to five sizes, each in the four corners and the middle. The first is the smallest, in the middle."""
+        shortest, found = self.shortest(side), []
+        for length in (round(shortest + (side - shortest) * step / 4) for step in range(5)):
+            room = side - length
+            places = [(room // 2, room // 2), (0, 0), (0, room), (room, 0), (room, room)]
+            found += [(length, top, left) for top, left in places]
+        return list(dict.fromkeys(found))
+
+
+def under_patterns(predictor: Predictor, patterns: Sequence[Pattern]) -> Predictor:
+    """The model behind each of the `patterns` for square images, one after another as draws."""
+
+    def shown(images: tf.Tensor, pattern: Pattern) -> tf.Tensor:
+        length, *starts = (tf.fill(tf.shape(images)[:1], float(number)) for number in pattern)
+        return separable(images, *(placed(images.shape[1], length, start) for start in starts))
+
+    return Predictor(lambda images, seed: tf.concat([predictor.sample(shown(images, p), seed) for p in patterns], 0))

@@ -72,7 +72,7 @@ def craft(
     """Attack `images` at their true `labels`. Given what `search` has `found`, only clip that to the budget.
 
     A gradient attack would leave an image without a gradient as it is, and it would pass for robust.
-    Such images go to the Square Attack instead.
+    Such images go to the Square Attack instead, unless their labels are masks.
     """
     check_images(images)
     predictor.reseed(seed)
@@ -80,7 +80,7 @@ def craft(
 
     def make(rows: slice) -> np.ndarray:
         x, y, batch_seed = images[rows], labels[rows].astype(np.int64), derive_seed(seed, rows.start)
-        if attack.uses_gradients:
+        if attack.uses_gradients and y.ndim == 1:
             zero_gradient[rows] = _lacks_gradient(predictor, x, y, plain=True)
             no_gradient[rows] = _lacks_gradient(predictor, x, y, plain=False)
         stuck = no_gradient[rows]

@@ -2,7 +2,7 @@
 
 import tensorflow as tf
 
-from tfp_robust.models.vgg import Network, Sample
+from tfp_robust.models.network import Network, Sample
 
 
 class Ensemble(Network):

@@ -8,8 +8,8 @@ import tensorflow as tf
 
 from tfp_robust.errors import InputError
 from tfp_robust.files import atomic, locked, write_json
+from tfp_robust.models.network import Sample
 from tfp_robust.models.saving import Alarm, TrainedModel
-from tfp_robust.models.vgg import Sample
 from tfp_robust.predictive import summarize
 
 FORMAT = 1
@@ -25,7 +25,7 @@ def export(model: TrainedModel, folder: Path | str) -> Path:
     """Write `folder/1/`, the layout that TensorFlow Serving reads, and return it. It must not exist yet."""
     network, card = model.network, {"model": model.network.kind, "classes": model.classes}
     sample = partial(network.sample, draws=model.alarm.draws)
-    return write(sample, (network.size, network.size, 3), model.alarm, card, folder)
+    return write(sample, network.image_shape, model.alarm, card, folder)
 
 
 def write(sample: Sample, shape: tuple[int, ...], alarm: Alarm, card: dict[str, Any], folder: Path | str) -> Path:

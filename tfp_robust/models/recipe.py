@@ -26,7 +26,7 @@ class Augmentation:
     rotate: Annotated[NonNegative, Field(le=180)] = 0.0  # degrees
     zoom: Share = 0.0  # log of the factor
     light: Share = 0.0  # log of the factors on brightness and on contrast
-    mirror: bool = False  # the eight symmetries of the square: only for images that have no up or left
+    mirror: bool = False  # the eight symmetries of the square; for a segmenter, left and right alone
 
 
 @options

@@ -10,13 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from tfp_robust.catalog import MODELS
+from tfp_robust.catalog import NETWORKS, SEGMENTERS
 from tfp_robust.data import Split, to_unit
 from tfp_robust.errors import InputError
 from tfp_robust.files import atomic, digest_arrays, read_arrays, read_json, write_arrays, write_json
 from tfp_robust.models.ensemble import Ensemble
+from tfp_robust.models.network import Network, build
 from tfp_robust.models.recipe import MAX_IMAGE_SIZE, MAX_MEMBERS, Architecture
-from tfp_robust.models.vgg import VGG, Network
 from tfp_robust.options import Count, NonNegative, options
 from tfp_robust.predictive import Predictor
 
@@ -47,9 +47,10 @@ class TrainedModel:
 
     @classmethod
     def calibrated(cls, network: Network, classes: tuple[str, ...], validation: Split, **facts: Any) -> "TrainedModel":
-        outputs = network.predictor(draws=DRAWS).predict(to_unit(validation.pixels))
-        alarm = Alarm.on(outputs["entropy"], draws=DRAWS)
-        accuracy = 100 * float(np.mean(outputs["label"] == validation.labels))
+        outputs = network.predictor(draws=DRAWS).predict(to_unit(validation.pixels), "label", "entropy")
+        known = validation.labels >= 0
+        alarm = Alarm.on(outputs["entropy"][known], draws=DRAWS)
+        accuracy = 100 * float(np.mean((outputs["label"] == validation.labels)[known]))
         return cls(network, classes, alarm, facts | {"validation_accuracy": accuracy})
 
     def predictor(self, *, draws: int | None = None, seed: int = 0) -> Predictor:
@@ -87,12 +88,13 @@ def load(folder: Path | str) -> TrainedModel:
     description = read_json(path, version=FORMAT)
     try:
         kind, size, classes = description["model"], description["image_size"], tuple(description["classes"])
-        if kind not in MODELS or not 1 <= size <= MAX_IMAGE_SIZE:
+        size = tuple(size) if kind in SEGMENTERS else size
+        if kind not in NETWORKS or not 1 <= np.min(size) <= np.max(size) <= MAX_IMAGE_SIZE:
             raise ValueError(f"no model {kind!r} for images of size {size!r}")
         architecture = Architecture(**description["architecture"])
-        count = min(description["members"], MAX_MEMBERS) if MODELS[kind].ensemble else 1
-        members = [VGG(kind, size=size, classes=len(classes), architecture=architecture) for _ in range(count)]
-        network = Ensemble(kind, members) if MODELS[kind].ensemble else members[0]
+        count = min(description["members"], MAX_MEMBERS) if NETWORKS[kind].ensemble else 1
+        members = [build(kind, size=size, classes=len(classes), architecture=architecture) for _ in range(count)]
+        network = Ensemble(kind, members) if NETWORKS[kind].ensemble else members[0]
         model = TrainedModel(network, classes, Alarm(**description["alarm"]), description["facts"])
     except (LookupError, TypeError, ValueError) as error:
         raise InputError(f"{path} does not describe a model: {error!r}") from None

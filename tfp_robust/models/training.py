@@ -10,12 +10,13 @@ import numpy as np
 import tensorflow as tf
 import tf_keras
 
+from tfp_robust.catalog import SEGMENTERS
 from tfp_robust.data.dataset import Split, to_unit
 from tfp_robust.errors import InputError
 from tfp_robust.files import derive_seed, read_arrays, write_arrays
 from tfp_robust.models.augmentation import augment
+from tfp_robust.models.network import Trainable
 from tfp_robust.models.recipe import AdversarialTraining, Training
-from tfp_robust.models.vgg import VGG
 
 WARM_UP = 0.1
 """Share of the steps over which the learning rate rises."""
@@ -29,12 +30,17 @@ RAMP = 0.15
 
 
 def negative_elbo(nll: tf.Tensor, kl: tf.Tensor, *, examples: int, kl_weight: float) -> tf.Tensor:
-    """The loss per training image. This is the only place where the KL divergence is scaled."""
+    """The loss per training label. This is the only place where the KL divergence is scaled."""
     return nll + kl_weight * kl / examples
 
 
 def _attacked(
-    network: VGG, images: tf.Tensor, labels: tf.Tensor, seed: tf.Tensor, attack: AdversarialTraining, ramp: tf.Tensor
+    network: Trainable,
+    images: tf.Tensor,
+    labels: tf.Tensor,
+    seed: tf.Tensor,
+    attack: AdversarialTraining,
+    ramp: tf.Tensor,
 ) -> tf.Tensor:
     """PGD from a random start, on a fresh draw at each step. One step is that of Wong et al. (2020)."""
     # The full budget would wipe out a very dark image, and the network would learn to ignore all such images.
@@ -46,14 +52,19 @@ def _attacked(
     for weight_seed in weight_seeds:
         with tf.GradientTape(watch_accessed_variables=False) as tape:
             tape.watch(images)
-            loss = tf.nn.sparse_softmax_cross_entropy_with_logits(labels, network(images, weight_seed, training=True))
+            loss = network.nll(images, labels, weight_seed)
         move = 1.25 / attack.steps**0.5 * epsilon * tf.sign(tape.gradient(loss, images))
         images = tf.minimum(tf.maximum(images + move, low), high)
     return images
 
 
 def make_step(
-    network: VGG, recipe: Training, attack: AdversarialTraining | None, examples: int, steps: int, rising: bool = False
+    network: Trainable,
+    recipe: Training,
+    attack: AdversarialTraining | None,
+    examples: int,
+    steps: int,
+    rising: bool = False,
 ) -> tuple[Callable, dict[str, tf.Variable]]:
     """A compiled training step, and every variable that it changes."""
     warm_up = math.ceil(WARM_UP * steps)
@@ -63,19 +74,18 @@ def make_step(
     optimizer = tf_keras.optimizers.legacy.Adam(schedule)  # the legacy class updates in one fused operation
     for norm in network.norms:
         norm.momentum = 1 - 1 / max(NORM_WINDOW * steps, 10)
-    image_spec = tf.TensorSpec([None, network.size, network.size, 3])
-    signature = [image_spec, tf.TensorSpec([None], tf.int64), tf.TensorSpec([2], tf.int32)]
+    label_spec = tf.TensorSpec([None, *network.image_shape[:2] * (network.kind in SEGMENTERS)], tf.int64)
+    signature = [tf.TensorSpec([None, *network.image_shape]), label_spec, tf.TensorSpec([2], tf.int32)]
 
     @tf.function(input_signature=signature, autograph=False)
     def step(images: tf.Tensor, labels: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
         image_seed, weight_seed = tf.unstack(tf.random.split(seed))
-        images = augment(images, image_seed, recipe.augmentation)
+        images, labels = augment(images, labels, image_seed, recipe.augmentation)
         if attack:
             ramp = tf.minimum(tf.cast(optimizer.iterations, tf.float32) / (RAMP * steps), 1.0) if rising else 1.0
             images = _attacked(network, images, labels, tf.random.fold_in(image_seed, 1), attack, ramp)
         with tf.GradientTape() as tape:
-            logits = network(images, weight_seed, training=True)
-            nll = tf.reduce_mean(tf.nn.sparse_softmax_cross_entropy_with_logits(labels, logits))
+            nll = tf.reduce_mean(network.nll(images, labels, weight_seed))
             kl = sum(network.losses, tf.constant(0.0))
             loss = negative_elbo(nll, kl, examples=examples, kl_weight=recipe.kl_weight)
         optimizer.minimize(loss, network.trainable_variables, tape=tape)
@@ -86,7 +96,7 @@ def make_step(
 
 
 def train(
-    network: VGG,
+    network: Trainable,
     data: Split,
     recipe: Training,
     *,
@@ -103,17 +113,18 @@ def train(
     stages: Sequence[tuple[Training, AdversarialTraining | None]]
     stages = adversarial.stages(recipe) if adversarial else [(recipe, None)]
     examples, epochs, first = len(data.labels), sum(stage.epochs for stage, _ in stages), 0
-    batches = math.ceil(examples / recipe.batch_size)
+    batches, observed = math.ceil(examples / recipe.batch_size), int(np.sum(data.labels >= 0))
     saved = read_arrays(checkpoint) if checkpoint and checkpoint.exists() else {}
     history = json.loads(str(saved.get("history", "[]")))
     for name, variable in network.named_weights().items() if saved else ():
         variable.assign(saved[name])
 
     def run(step: Callable, rows: np.ndarray, epoch: int, batch: int) -> np.ndarray:
-        return step(to_unit(data.pixels[rows]), data.labels[rows], [derive_seed(seed, epoch), batch]).numpy()
+        images, labels = to_unit(data.pixels[rows]), data.labels[rows].astype(np.int64)
+        return step(images, labels, [derive_seed(seed, epoch), batch]).numpy()
 
     for stage, attack in stages:
-        step, variables = make_step(network, stage, attack, examples, batches * stage.epochs, rising=not first)
+        step, variables = make_step(network, stage, attack, observed, batches * stage.epochs, rising=not first)
         begun = first < len(history) < first + stage.epochs  # otherwise the optimizer starts afresh
         state = saved if begun else {name: v.numpy() for name, v in variables.items()}
         run(step, np.arange(min(recipe.batch_size, examples)), 0, 0)  # undone below; keeps compilation off the clock

@@ -1,27 +1,22 @@
 """VGG-16 (Simonyan and Zisserman, 2015) with batch normalization, from plain or variational layers."""
 
-import abc
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 import tensorflow as tf
 import tf_keras
 
 from tfp_robust.catalog import MODELS
 from tfp_robust.files import derive_seed
 from tfp_robust.models.layers import CONVOLUTIONS, DENSE
+from tfp_robust.models.network import Sample, Trainable, normalize
 from tfp_robust.models.recipe import Architecture
-from tfp_robust.predictive import Predictor
 
 CHANNELS = (64, 64, 128, 128, 256, 256, 256, 512, 512, 512, 512, 512, 512)
 POOLED = (1, 3, 6, 9, 12)
 
-Sample = Callable[[tf.Tensor, tf.Tensor], tf.Tensor]
-
-
-def _normalize(images: tf.Tensor) -> tf.Tensor:
-    return (images - 0.5) * 4.0
+Layers = Callable[[tf.Tensor, tf.Tensor], list[tf.Tensor]]
+"""From an input and a seed to the output of each of some layers."""
 
 
 def _pool(features: tf.Tensor, index: int) -> tf.Tensor:
@@ -42,37 +37,7 @@ def _folded(convolution: Any, gain: tf.Tensor) -> Callable[[tf.Tensor], tf.Tenso
     return lambda seed: sample(seed)[0] * gain
 
 
-class Network(tf_keras.Model):
-    """What a study trains, saves and exports: the model `kind` of the catalog, for `[size, size, 3]` images."""
-
-    def __init__(self, kind: str, size: int, architecture: Architecture) -> None:
-        super().__init__(name="vgg")
-        self.kind, self.size, self.architecture = kind, size, architecture
-
-    @abc.abstractmethod
-    def sampler(self, draws: int) -> Sample:
-        """From images and a seed to logits `[draws, batch, classes]`, under the weights as they are now.
-
-        A network that is not random ignores `draws`.
-        """
-
-    def sample(self, images: tf.Tensor, seed: tf.Tensor, *, draws: int) -> tf.Tensor:
-        return self.sampler(draws)(images, seed)
-
-    @abc.abstractmethod
-    def named_weights(self) -> dict[str, tf.Variable]:
-        """Every variable. Saved models depend on these names."""
-
-    def posterior_scales(self) -> dict[str, np.ndarray]:
-        """The standard deviation of each weight that has a posterior, by layer."""
-        return {}
-
-    def predictor(self, *, draws: int, seed: int = 0) -> Predictor:
-        signature = [tf.TensorSpec([None, self.size, self.size, 3]), tf.TensorSpec([2], tf.int32)]
-        return Predictor(tf.function(self.sampler(draws), input_signature=signature, autograph=False), seed=seed)
-
-
-class VGG(Network):
+class VGG(Trainable):
     """One VGG-16 for images in [0, 1]. `seed` sets its first weights, and `layers` replaces its kind's two classes."""
 
     def __init__(
@@ -103,12 +68,12 @@ class VGG(Network):
             dense(units=units, **start(f"dense{i}"))
             for i, units in enumerate([architecture.hidden, architecture.hidden, classes])
         ]
-        self(tf.zeros([1, size, size, 3]), tf.constant([0, 0]))
+        self(tf.zeros([1, *self.image_shape]), tf.constant([0, 0]))
 
     def call(self, images: tf.Tensor, seed: tf.Tensor, training: bool = False) -> tf.Tensor:
         """One pass through the layers themselves, `[batch, classes]`. `self.losses` then holds their KL terms."""
         seeds = tf.unstack(tf.random.split(seed, len(self.convolutions) + len(self.head)))
-        x = _normalize(images)
+        x = normalize(images)
         for i, (convolution, norm) in enumerate(zip(self.convolutions, self.norms, strict=True)):
             x = _pool(tf.nn.relu(norm(convolution(x, seeds.pop()), training=training)), i)
         x = _flatten(x)
@@ -123,51 +88,47 @@ class VGG(Network):
         extract, classify, model = self._extractor(), self._classifier(), MODELS[self.kind]
 
         def sample(images: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
-            images = tf.ensure_shape(images, [None, self.size, self.size, 3])
+            images = tf.ensure_shape(images, [None, *self.image_shape])
             if not model.random:
-                return classify(extract(images, seed), seed)[tf.newaxis]
-            shared = extract(images, seed) if model.convolutions == "point" else None
+                return classify(extract(images, seed)[-1], seed)[-1][tf.newaxis]
+            shared = extract(images, seed)[-1] if model.convolutions == "point" else None
 
             def one_draw(seeds: tf.Tensor) -> tf.Tensor:
-                return classify(extract(images, seeds[0]) if shared is None else shared, seeds[1])
+                return classify(extract(images, seeds[0])[-1] if shared is None else shared, seeds[1])[-1]
 
             seeds = tf.reshape(tf.random.split(seed, 2 * draws), [draws, 2, 2])
             return tf.map_fn(one_draw, seeds, fn_output_signature=tf.float32, parallel_iterations=1)
 
         return sample
 
-    def _extractor(self) -> Sample:
+    def activations(self) -> Callable[[tf.Tensor], list[tf.Tensor]]:
+        """From images to each layer's output, on one fixed draw. The last are the logits."""
+        extract, classify, seed = self._extractor(), self._classifier(), tf.constant([0, 0])
+        return lambda images: (maps := extract(images, seed)) + classify(maps[-1], seed)
+
+    def _extractor(self) -> Layers:
         gains = [norm.gamma * tf.math.rsqrt(norm.moving_variance + norm.epsilon) for norm in self.norms]
         biases = [norm.beta - norm.moving_mean * gain for norm, gain in zip(self.norms, gains, strict=True)]
         kernels = [_folded(convolution, gain) for convolution, gain in zip(self.convolutions, gains, strict=True)]
 
-        def extract(images: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
-            x = _normalize(images)
+        def extract(images: tf.Tensor, seed: tf.Tensor) -> list[tf.Tensor]:
+            maps = [normalize(images)]
             for i, layer_seed in enumerate(tf.unstack(tf.random.split(seed, len(kernels)))):
-                x = tf.nn.bias_add(tf.nn.conv2d(x, kernels[i](layer_seed), 1, "SAME"), biases[i])
-                x = tf.nn.relu(_pool(x, i))  # the same as the other way round, on a quarter of the values
-            return _flatten(x)
+                x = tf.nn.bias_add(tf.nn.conv2d(maps[-1], kernels[i](layer_seed), 1, "SAME"), biases[i])
+                maps.append(tf.nn.relu(_pool(x, i)))  # the same as the other way round, on a quarter of the values
+            return maps[1:]
 
         return extract
 
-    def _classifier(self) -> Sample:
+    def _classifier(self) -> Layers:
         layers = [layer.sampler() for layer in self.head]
 
-        def classify(x: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
+        def classify(features: tf.Tensor, seed: tf.Tensor) -> list[tf.Tensor]:
+            outputs = [_flatten(features)]
             for i, layer_seed in enumerate(tf.unstack(tf.random.split(seed, len(layers)))):
                 kernel, bias = layers[i](layer_seed)
-                x = tf.nn.bias_add(tf.matmul(tf.nn.relu(x) if i else x, kernel), bias)
-            return x
+                x = tf.nn.bias_add(tf.matmul(outputs[-1], kernel), bias)
+                outputs.append(tf.nn.relu(x) if i < len(layers) - 1 else x)
+            return outputs[1:]
 
         return classify
-
-    def named_weights(self) -> dict[str, tf.Variable]:
-        return {
-            f"{layer.name}/{weight.name.split('/')[-1].split(':')[0]}": weight
-            for layer in [*self.convolutions, *self.norms, *self.head]
-            for weight in layer.weights
-        }
-
-    def posterior_scales(self) -> dict[str, np.ndarray]:
-        layers = [layer for layer in [*self.convolutions, *self.head] if layer.posterior is not None]
-        return {layer.name: layer.posterior.stddev().numpy().ravel() for layer in layers}

@@ -6,9 +6,10 @@ from typing import Any
 
 import pandas as pd
 
+from tfp_robust import catalog
 from tfp_robust.report.plot import Plot
 from tfp_robust.report.table import Table
-from tfp_robust.report.text import latex, markdown
+from tfp_robust.report.text import condition_label, latex, listed, markdown
 
 Outline = dict[str, list[str | Table | Plot]]
 """Paragraphs, tables and figures, by section."""
@@ -23,8 +24,28 @@ class Document:
     settings: dict[str, Any] | None  # for settings.toml, if a pipeline can run them
 
 
+def set_up(settings: dict[str, Any], *method: str) -> list[Any]:
+    """The paragraphs of a study's set-up: its own `method`, then each method's settings and the data's credit."""
+    trial = "The quick preset gives small models short attacks, as a trial run. Do not cite its figures."
+    paragraphs = [*[trial] * (settings.get("preset") == "quick"), *method]
+    for table in catalog.TABLES:
+        described = [
+            f"{condition_label(name)} ({', '.join(f'{key} {value:g}' for key, value in own.items()).replace('_', ' ')})"
+            for name, own in settings.get(table, {}).items()
+            if own
+        ]
+        paragraphs += [f"{table.title()} settings: {'; '.join(described)}."] * bool(described)
+    credit = catalog.CREDITS.get(settings["dataset"])
+    return paragraphs + [f"Data: {credit}."] * bool(credit)
+
+
+def files(frames: dict[str, pd.DataFrame]) -> str:
+    links = listed([f"[{name}.csv]({name}.csv)" for name in frames])
+    return f"The measurements are in {links}. `pdflatex report.tex` makes a PDF of this page."
+
+
 def rerun(pipeline: str, settings: dict[str, Any], more: str = "") -> list[str]:
-    data = "" if settings["dataset"] == "digits" else " --data PATH"
+    data = "" if settings["dataset"] in ("digits", "synthetic") else " --data PATH"
     return ["To run it again:", f"    python -m pipelines.{pipeline} --config settings.toml{data}{more}"]
 
 

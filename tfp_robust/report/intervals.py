@@ -31,10 +31,14 @@ def _widened(values: Sequence[float], low: float, high: float, floor: float) -> 
     return Estimate(mean, max(min(low, mean - half), floor), min(max(high, mean + half), 100))
 
 
+def share(shares: np.ndarray, counts: np.ndarray) -> Estimate:
+    """From each repeat's per cent, and the count that it is of."""
+    return _widened(shares.tolist(), *wilson(np.average(shares, weights=counts), int(counts.sum())), floor=0)
+
+
 def accuracy(repeats: Sequence[np.ndarray]) -> Estimate:
     """From whether each image of each repeat was right."""
-    pooled = np.concatenate(repeats)
-    return _widened([100 * right.mean() for right in repeats], *wilson(100 * pooled.mean(), len(pooled)), floor=0)
+    return share(np.array([100 * right.mean() for right in repeats]), np.array([len(right) for right in repeats]))
 
 
 def gain(first: Sequence[np.ndarray], second: Sequence[np.ndarray]) -> Estimate:

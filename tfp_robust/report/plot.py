@@ -1,9 +1,12 @@
 """What all figures share: one column's width, a style for print, and each model's mark."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+from matplotlib import patheffects
 from matplotlib.figure import Figure
 
 from tfp_robust.catalog import Model
@@ -31,6 +34,36 @@ MARKERS = {"CNN": "s", "F-BNN": "D", "BNN": "o", "Other": "^", "Adv. trained": "
 def marks(model: Model) -> dict[str, Any]:
     edge = {"markersize": 3.4, "markeredgecolor": "black", "markeredgewidth": 0.3}
     return {"marker": MARKERS[model.group], "color": model.color, **edge}
+
+
+def legend(figure: Figure) -> None:
+    """That of the first panel, above all."""
+    spacing: dict[str, Any] = {"handletextpad": 0.3, "columnspacing": 0.7, "handlelength": 1.6, "labelspacing": 0.3}
+    entries = figure.axes[0].get_legend_handles_labels()
+    figure.legend(*entries, loc="outside upper center", ncols=3, fontsize=6.5, borderpad=0, **spacing)
+
+
+def picture_grid(strips: Sequence[tuple[str, np.ndarray, Any]], *, left: float, headings: Sequence[str] = ()) -> Figure:
+    """A row for each of the `strips`: its label, its images, and which of them to mark with a cross, if any.
+
+    `left` is the labels' room in inches.
+    """
+    count, height, width = strips[0][1].shape[:3]
+    across, top = (COLUMN_INCHES - left) / max(count, 3), 0.26 * bool(headings)
+    down = across * height / width
+    figure = Figure((COLUMN_INCHES, top + down * len(strips)))
+    axes = figure.add_axes((0, 0, 1, 1), xlim=(-left / across, max(count, 3)), ylim=(len(strips), -top / down))
+    axes.set_axis_off()
+    outline = [patheffects.withStroke(linewidth=1.8, foreground="black")]
+    for y, (label, images, crossed) in enumerate(strips):
+        axes.text(-0.03 / across, y + 0.5, label, ha="right", va="center")
+        for x, image in enumerate(images):
+            axes.imshow(image, extent=(x + 0.03, x + 0.97, y + 0.97, y + 0.03), interpolation="nearest", aspect="auto")
+            if crossed is not None and crossed[x]:
+                axes.plot(x + 0.82, y + 0.18, "wx", markersize=3, markeredgewidth=0.8, path_effects=outline)
+    for x, heading in enumerate(headings):
+        axes.text(x + 0.5, -0.05, heading, ha="center", va="bottom", linespacing=1)
+    return figure
 
 
 @dataclass(frozen=True)

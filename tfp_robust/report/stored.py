@@ -2,14 +2,21 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any, Self
 
+import pandas as pd
 from pydantic_core import to_jsonable_python
 
 from tfp_robust import catalog
 from tfp_robust.files import read_json
 
 FORMAT = 1
+FIRST_COLUMNS = ("dataset", "model", "repeat", "condition", "source", "epsilon", "n", "accuracy", "linf_max")
+"""Of every study's results.csv."""
+
+SAMPLES = 8
+"""Images in a row of a grid."""
 
 
 def read_manifest(folder: Path) -> dict[str, Any]:
@@ -37,6 +44,19 @@ class Stored:
     @property
     def title(self) -> str:
         return catalog.DATASETS.get(self.settings["dataset"], self.settings["dataset"])
+
+    def frame(self, table: str, *keys: str) -> pd.DataFrame:
+        """The rows of `table` in all records, each with the data set, the repeat and its record's `keys`."""
+        about = {"dataset": self.settings["dataset"]}
+        return pd.DataFrame(
+            about | {key: record[key] for key in (*keys, "repeat")} | row
+            for record in self.records
+            for row in record[table]
+        )
+
+    def write(self, folder: Path | str) -> Path:
+        """Write the records and the report into `folder`, and return its README.md."""
+        return resolve_name("tfp_robust.report.writing:export")(self, Path(folder)).folder / "README.md"
 
     def provenance(self) -> dict[str, Any]:
         """What the manifest repeats from the records, for its readers."""

@@ -23,6 +23,7 @@ _LATEX = {
     ' "': " ``",
     '"': "''",
     "ε": r"$\varepsilon$",
+    "κ": r"$\kappa$",
     "L∞": r"$L_\infty$",
     "L₂": r"$L_2$",
 }
@@ -44,7 +45,7 @@ def budget(epsilon: float, norm: str = "linf") -> str:
         return f"{epsilon:g}"
     if epsilon == round(epsilon, 2):
         return f"{epsilon:.2f}"
-    return f"{epsilon * 255:g}/255" if epsilon == round(epsilon * 510) / 510 else repr(epsilon)
+    return f"{epsilon * 255:g}/255" if epsilon == round(epsilon * 1020) / 1020 else repr(epsilon)
 
 
 def at_budget(name: str, epsilon: float | None) -> str:

@@ -15,9 +15,15 @@ from tfp_robust.report.audit.document import document as audit_document
 from tfp_robust.report.audit.results import Audit
 from tfp_robust.report.benchmark.document import document as benchmark_document
 from tfp_robust.report.benchmark.results import Benchmark
+from tfp_robust.report.defenses.document import document as defenses_document
+from tfp_robust.report.defenses.results import Defenses
+from tfp_robust.report.detectors.document import document as detectors_document
+from tfp_robust.report.detectors.results import Detectors
 from tfp_robust.report.document import Document, to_latex, to_markdown, to_toml
 from tfp_robust.report.paper.document import document as paper_document
 from tfp_robust.report.paper.results import Results
+from tfp_robust.report.segmentation.document import document as segmentation_document
+from tfp_robust.report.segmentation.results import Segmentation
 from tfp_robust.report.stored import Stored, read_manifest
 from tfp_robust.report.table import Table
 
@@ -26,6 +32,9 @@ S = TypeVar("S", bound=Stored)
 PIPELINES: dict[str, tuple[type[Stored], Callable[[Any], Document]]] = {
     "paper": (Results, paper_document),
     "audit": (Audit, audit_document),
+    "defenses": (Defenses, defenses_document),
+    "detectors": (Detectors, detectors_document),
+    "segmentation": (Segmentation, segmentation_document),
     "benchmark": (Benchmark, benchmark_document),
 }
 
@@ -96,10 +105,12 @@ def publish(results: S) -> S:
 
 
 def export(results: S, folder: Path) -> S:
-    """Publish results that are only in memory. A folder that holds anything but a report is refused."""
+    """Publish results in another folder. A folder that holds anything but a report is refused."""
     folder = folder.resolve()
     if not (folder / "manifest.json").exists() and {path.name for path in folder.glob("[!.]*")} - {"records"}:
         raise InputError(f"{folder} holds other files, which the report might replace: name a new folder")
     for name, record in zip(results.manifest["records"], results.records, strict=True):
         write_json(folder / name, record)
+        if (sheet := (results.folder / name).with_suffix(".png")).exists() and results.folder.resolve() != folder:
+            shutil.copy(sheet, (folder / name).parent)
     return publish(replace(results, folder=folder))

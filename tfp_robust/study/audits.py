@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import fields, replace
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any, cast
+from typing import Annotated, Any, ClassVar, cast
 
 import numpy as np
 
@@ -28,13 +28,12 @@ from tfp_robust.auditing.plan import (
 from tfp_robust.auditing.target import input_shape, open_model, target, trained_here
 from tfp_robust.data import Dataset, Split, to_unit
 from tfp_robust.errors import InputError
-from tfp_robust.files import digest, digest_files, write_json
+from tfp_robust.files import digest, digest_files
 from tfp_robust.options import Count, names, options
-from tfp_robust.report.stored import FORMAT
 from tfp_robust.study.jobs import Job, adversarial_sets, among, trainings
 from tfp_robust.study.presets import Table, audit_defaults
 from tfp_robust.study.progress import Progress
-from tfp_robust.study.records import environment
+from tfp_robust.study.records import store
 from tfp_robust.study.repeat import RECIPES, Repeat
 from tfp_robust.study.settings import Settings, UserPath
 
@@ -47,9 +46,9 @@ MAX_PIXELS = 2**26
 
 
 @options
-class AuditSettings(Settings):
-    models: Annotated[tuple[str, ...], names(catalog.MODELS, catalog.SOURCE, catalog.CONTROL, every=AUDITED)] = AUDITED
-    attacks: Annotated[tuple[str, ...], names(catalog.ATTACKS)] = catalog.TRANSFERRED
+class DirectSettings(Settings):
+    """Those of a study that runs the audit's attacks."""
+
     epsilons: Epsilons = EPSILONS
     l2_epsilons: L2Epsilons = L2_EPSILONS
     steps: Steps = Plan.steps
@@ -57,11 +56,26 @@ class AuditSettings(Settings):
     gradient_draws: Draws = Plan.gradient_draws
     fbnn_draws: Draws = Plan.gradient_draws  # the same for an F-BNN, where each draw costs a whole pass
 
+    def plan(self, repeat: Repeat, kind: str = catalog.SOURCE) -> Plan:
+        if len(repeat.attacked.labels) > MAX_IMAGES:
+            raise InputError(f"an audit attacks at most {MAX_IMAGES:,} images: lower --test-images")
+        plan = Plan(**{field.name: getattr(self, field.name) for field in fields(Plan)})
+        draws = self.gradient_draws if catalog.MODELS[kind].convolutions == "point" else self.fbnn_draws
+        return replace(plan, gradient_draws=draws, seed=repeat.seed("audit"))
+
+
+@options
+class AuditSettings(DirectSettings):
+    models: Annotated[tuple[str, ...], names(catalog.MODELS, catalog.SOURCE, catalog.CONTROL, every=AUDITED)] = AUDITED
+    attacks: Annotated[tuple[str, ...], names(catalog.ATTACKS, every=catalog.PAPER_ATTACKS)] = catalog.TRANSFERRED
+
     model: UserPath | None = None  # a user's own, instead of the study's
     surrogate: UserPath | None = None
     input_range: InputRange = Feed.input_range
     channels: Channels = Feed.channels
     random: bool | None = None
+
+    pipeline: ClassVar[str] = "audit"
 
     @classmethod
     def defaults(cls, dataset: str, preset: str, given: Table) -> Table:
@@ -74,29 +88,22 @@ class AuditSettings(Settings):
         unused = ("model", "surrogate", *TRAINING, *["random"] * (self.random is None)) if self.model else OWN
         return {key: value for key, value in super().spelled_out().items() if key not in unused}
 
-    def plan(self, repeat: Repeat, kind: str = catalog.SOURCE) -> Plan:
-        plan = Plan(**{field.name: getattr(self, field.name) for field in fields(Plan)})
-        draws = self.gradient_draws if catalog.MODELS[kind].convolutions == "point" else self.fbnn_draws
-        return replace(plan, gradient_draws=draws, seed=repeat.seed("audit"))
 
-
-def _common(settings: AuditSettings, data: Dataset) -> list[Any]:
+def _common(settings: AuditSettings) -> list[Any]:
     """What goes into every record's name, which hashes all that decides it."""
-    if min(settings.test_images or np.inf, len(data.test.labels)) > MAX_IMAGES:
-        raise InputError(f"an audit attacks at most {MAX_IMAGES:,} images: lower --test-images")
     spelled = settings.spelled_out()
     return [RECIPE, RECIPES, *(spelled[key] for key in ("attack", "perturbation", "test_images", "clean_images"))]
 
 
 def study(settings: AuditSettings, data: Dataset, progress: Progress) -> tuple[list[str], list[Job]]:
     """The records of a study's models, and the jobs that make those that are missing."""
-    common, records, jobs = _common(settings, data), [], []
+    common, records, jobs = _common(settings), [], []
     for index in range(settings.repeats):
         repeat, missing = Repeat(settings, data, index, progress), {}
         for kind in settings.models:
             folders = [repeat.model_folder(made).name for made in (kind, catalog.SOURCE)]
             records.append(f"records/{kind}-r{index}-{digest(common, folders, settings.plan(repeat, kind))}.json")
-            if not (settings.report_folder("audit") / records[-1]).exists():
+            if not (settings.report_folder / records[-1]).exists():
                 missing[kind] = records[-1]
         if missing:
             trained = trainings(repeat, [*[catalog.SOURCE] * bool(settings.attacks), *missing])
@@ -136,13 +143,8 @@ def _unseen(settings: AuditSettings, data: Dataset, seed: int, most: int) -> tup
     return pool.take(rows[:count]), pool.take(scored), pool.take(held) if len(held) else None
 
 
-def _store(repeat: Repeat, label: str, name: str, make: Callable[[Callable[[float], None]], dict[str, Any]]) -> None:
-    with repeat.progress.job(f"  {label}") as update:
-        repeat.once(repeat.settings.report_folder("audit") / name, lambda path: write_json(path, make(update)))
-
-
 def audit(repeat: Repeat, kind: str, name: str) -> None:
-    _store(repeat, kind, name, partial(_examined, repeat, kind))
+    store(repeat, kind, name, partial(_examined, repeat, kind))
 
 
 def _examined(repeat: Repeat, kind: str, update: Callable[[float], None]) -> dict[str, Any]:
@@ -157,13 +159,13 @@ def _examined(repeat: Repeat, kind: str, update: Callable[[float], None]) -> dic
     )
     plan = settings.plan(repeat, kind)
     subject = target(repeat.model(kind).network, evidence.images, evidence.labels, plan, Feed())
-    about = {"format": FORMAT, "repeat": repeat.index, "catalogued": True, "folder": repeat.model_folder(kind).name}
-    return about | {"environment": environment(), **examine(kind, subject, evidence, plan, update)}
+    about = {"catalogued": True, "folder": repeat.model_folder(kind).name}
+    return about | examine(kind, subject, evidence, plan, update)
 
 
 def own(settings: AuditSettings, data: Dataset, progress: Progress) -> tuple[list[str], list[Job]]:
     """The same for a user's model. It is opened and tried here, so that a mistake shows before anything is written."""
-    path, repeat, common = Path(settings.model or ""), Repeat(settings, data, 0, progress), _common(settings, data)
+    path, repeat, common = Path(settings.model or ""), Repeat(settings, data, 0, progress), _common(settings)
     feed, plan = Feed(input_range=settings.input_range, channels=settings.channels), settings.plan(repeat)
     model, name = open_model(path), api.plain_name(path.resolve())
     side = max(filter(None, input_shape(model, feed)[:2]), default=settings.image_size)
@@ -181,4 +183,4 @@ def own(settings: AuditSettings, data: Dataset, progress: Progress) -> tuple[lis
     files = [digest_files(found) for found in (path, settings.surrogate) if found]
     record = f"records/{name}-{digest(common, files, data.fingerprint, plan, feed, settings.random)}.json"
     arguments = name, record, lambda update: api.own_record(examine(name, subject, evidence, plan, update))
-    return [record], [Job("Auditing", name, 0, _store, arguments)]
+    return [record], [Job("Auditing", name, 0, store, arguments)]

@@ -3,10 +3,10 @@
 import platform
 import random
 import warnings
-from functools import cache
+from functools import cache, partial
 from importlib.metadata import version
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
 import tensorflow as tf
@@ -33,10 +33,6 @@ except ImportError:
     raise InputError('the benchmark needs Foolbox and ART: in a clone, pip install ".[benchmark]"') from None
 
 PEERS = ("foolbox", "adversarial-robustness-toolbox")
-UNUSED = (
-    *("repeats", "models", "perturbations", "attacks", "epsilons", "clean_images", "draws", "perturbation"),
-    *("adversarial", "members", "workers", "scheduler"),
-)
 MAX_IMAGES = 10_000
 
 
@@ -47,14 +43,18 @@ class BenchmarkSettings(Settings):
     test_images: Annotated[Count, Field(ge=2, le=MAX_IMAGES)] = 256
     examples: UserPath = Path("saved_models/examples")
 
+    pipeline: ClassVar[str] = "benchmark"
+    unused: ClassVar[tuple[str, ...]] = (
+        *("repeats", "models", "perturbations", "attacks", "epsilons", "clean_images", "draws", "perturbation"),
+        *("adversarial", "members", "workers", "scheduler"),
+    )
+
     @classmethod
     def defaults(cls, dataset: str, preset: str, given: Table) -> Table:
-        if misplaced := [key for key in UNUSED if key in given]:
-            raise InputError(f"the setting '{misplaced[0]}' does not go with the benchmark")
         return benchmark_defaults(dataset, preset)
 
     def spelled_out(self) -> Table:
-        table = {key: value for key, value in super().spelled_out().items() if key not in (*UNUSED, "examples")}
+        table = {key: value for key, value in super().spelled_out().items() if key != "examples"}
         return table | {"attack": {name: table["attack"][name] for name in ("pgd", "cw", "deepfool", "spsa", "square")}}
 
 
@@ -81,11 +81,14 @@ def study(settings: BenchmarkSettings, data: Dataset, progress: Progress) -> tup
     examples = [model(kind).fingerprint for kind in ("cnn", "bnn-flipout")]
     key = digest(spelled, data.fingerprint, examples, digest_source(), _environment(), platform.node())
     records, tasks = {task: f"records/{task}-{key}.json" for task in settings.tasks}, Tasks(settings, model)
-    return list(records.values()), [
-        Job("Timing", task, 0, _time, (tasks, task, path))
+    jobs = [
+        Job("Timing", task, 0, Repeat.once, (path, partial(_time, repeat, tasks, task)))
         for task, name in records.items()
-        if not (path := settings.report_folder("benchmark") / name).exists()
+        if not (path := settings.report_folder / name).exists()
     ]
+    if len(jobs) < len(records):
+        progress.say(f"{len(records) - len(jobs)} tasks are stored already: another --name times them again")
+    return list(records.values()), jobs
 
 
 def _time(repeat: Repeat, tasks: Tasks, task: str, path: Path) -> None:

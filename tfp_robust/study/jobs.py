@@ -38,8 +38,9 @@ def trainings(repeat: Repeat, kinds: Iterable[str]) -> dict[str, Job]:
     jobs: dict[str, Job] = {}
     for kind in dict.fromkeys(kinds):
         if not repeat.model_folder(kind).exists():
-            control = catalog.CONTROL + catalog.ADVERSARIAL * catalog.MODELS[kind].adversarial
-            parent = control if catalog.MODELS[kind].ensemble else kind.removesuffix(catalog.ADVERSARIAL)
+            model = catalog.NETWORKS[kind]
+            control = catalog.CONTROL + catalog.ADVERSARIAL * model.adversarial
+            parent = control if model.ensemble else model.weights_of or kind.removesuffix(catalog.ADVERSARIAL)
             jobs[kind] = Job("Training", kind, repeat.index, Repeat.model, (kind,), among(jobs, parent))
     return jobs
 

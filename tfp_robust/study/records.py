@@ -1,146 +1,53 @@
-"""What is kept of a finished repeat: enough to rebuild the report with no data and no models."""
+"""What every pipeline stores: enough to rebuild its report with no data and no models."""
 
 import os
 import platform
+from collections.abc import Callable
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
-from PIL import Image
 
 import tfp_robust
-from tfp_robust import catalog
 from tfp_robust.data import Dataset
-from tfp_robust.files import atomic, digest, write_json
+from tfp_robust.files import write_json
 from tfp_robust.report.stored import FORMAT
-from tfp_robust.study.jobs import Job, adversarial_sets, among, trainings
-from tfp_robust.study.repeat import RECIPES, Condition, Repeat
+from tfp_robust.study.repeat import Repeat
 from tfp_robust.study.settings import Settings
 
 LIBRARIES = ("tensorflow", "tf-keras", "tensorflow-probability", "tensorflow-datasets", "cleverhans", "numpy", "pillow")
-SAMPLES = 8
+
+Update = Callable[[float], None]
+"""Takes the share of a job that is done."""
 
 
-def record_name(settings: Settings, data: Dataset, repeat: int) -> str:
-    """Names a repeat by all that decides its results. More repeats leave the earlier names as they are."""
-    decisive = {key: value for key, value in settings.spelled_out().items() if key not in ("repeats", "preset")}
-    return f"records/repeat-{repeat}-{digest(RECIPES, decisive, data.fingerprint)}.json"
+def store(repeat: Repeat, label: str, name: str, make: Callable[[Update], dict[str, Any]]) -> None:
+    """Write the record `name` from the tables that `make` gives, unless it is there."""
+
+    def write(path: Path) -> None:
+        write_json(path, {"format": FORMAT, "repeat": repeat.index, "environment": environment(), **make(update)})
+
+    with repeat.progress.job(f"  {label}") as update:
+        repeat.once(repeat.settings.report_folder / name, write)
 
 
-def manifest(pipeline: str, settings: Settings, data: Dataset, records: list[str]) -> dict[str, Any]:
+def manifest(settings: Settings, data: Dataset, records: list[str]) -> dict[str, Any]:
     splits = {"train": data.train, "validation": data.validation, "test": data.test}
     return {
         "format": FORMAT,
-        "pipeline": pipeline,
+        "pipeline": settings.pipeline,
         "settings": settings.spelled_out(),
         "data": {
             "fingerprint": data.fingerprint,
             "images": {name: len(split.labels) for name, split in splits.items()},
             "classes": data.classes,
-            "test_images_by_class": np.bincount(data.test.labels, minlength=len(data.classes)).tolist(),
+            "test_images_by_class": np.bincount(data.test.labels.ravel() + 1, minlength=len(data.classes) + 1)[
+                1:
+            ].tolist(),
         },
         "records": records,
-    }
-
-
-def jobs(repeat: Repeat, name: str) -> list[Job]:
-    """The jobs of the paper's study that lead to the record `name`."""
-    trained = trainings(repeat, repeat.settings.models)
-    made, scored = adversarial_sets(repeat, trained), []
-    for condition in _conditions(repeat.settings):
-        label = made[condition].label if condition in made else condition[0]
-        needs = [*trained.values(), *among(made, condition)]
-        scored.append(Job("Scoring", label, repeat.index, score, condition, needs))
-    return [
-        *trained.values(),
-        *made.values(),
-        *scored,
-        Job("Recording", "results", repeat.index, record, (name,), scored),
-    ]
-
-
-def _conditions(settings: Settings) -> list[tuple[str, Any]]:
-    plain = [(name, None) for name in ("clean", *settings.perturbations)]
-    return [*plain, *((attack, epsilon) for epsilon in settings.epsilons for attack in settings.attacks)]
-
-
-def score(repeat: Repeat, name: str, epsilon: float | None) -> None:
-    repeat.score(repeat.condition(name, epsilon))
-
-
-def record(repeat: Repeat, name: str) -> None:
-    def write(path: Path) -> None:
-        made = Record(repeat)
-        for condition in _conditions(repeat.settings):
-            made.score(repeat.condition(*condition))
-            if condition[0] == ("clean", *repeat.settings.perturbations)[-1]:
-                made.illustrate(repeat.clean(repeat.attacked), "attacks")
-        made.write(path)
-
-    repeat.once(repeat.settings.report_folder("paper") / name, write)
-
-
-class Record:
-    """Collects one repeat's scores, and a few images of each condition for the sample grids."""
-
-    def __init__(self, repeat: Repeat) -> None:
-        self._repeat = repeat
-        self._rows: list[dict[str, Any]] = []
-        self._samples: list[dict[str, Any]] = []
-        self._strips: list[np.ndarray] = []
-
-    def score(self, condition: Condition) -> None:
-        self._rows += self._repeat.score(condition)
-        self.illustrate(condition, "attacks" if condition.name in catalog.ATTACKS else "perturbations")
-
-    def illustrate(self, condition: Condition, grid: str) -> None:
-        images = condition.images[:SAMPLES]
-        strip = np.pad(images, [(0, SAMPLES - len(images)), (0, 0), (0, 0), (0, 0)])
-        self._strips.append(np.rint(np.hstack(list(strip)) * 255).astype(np.uint8))
-        self._samples.append(
-            {
-                "grid": grid,
-                "condition": condition.name,
-                "epsilon": condition.facts.get("epsilon"),
-                "labels": condition.clean.labels[:SAMPLES].tolist(),
-                "predicted": self._repeat.outcomes(catalog.SOURCE, condition)["label"][:SAMPLES].tolist(),
-            }
-        )
-
-    def write(self, path: Path) -> None:
-        repeat = self._repeat
-        with atomic(path.with_suffix(".png")) as scratch:
-            Image.fromarray(np.vstack(self._strips)).save(scratch, "PNG")
-        record = {
-            "format": FORMAT,
-            "repeat": repeat.index,
-            "environment": environment() | {"on_workers": bool(repeat.settings.workers or repeat.settings.scheduler)},
-            "models": [_describe(repeat, kind) for kind in repeat.settings.models],
-            "samples": self._samples,
-            "rows": self._rows,
-        }
-        write_json(path, record)
-
-
-def _describe(repeat: Repeat, kind: str) -> dict[str, Any]:
-    model = repeat.model(kind)
-    scales = model.network.posterior_scales()
-
-    def quantiles(values: np.ndarray) -> list[float]:
-        return np.quantile(values, [0.05, 0.5, 0.95]).tolist()
-
-    return {
-        "model": kind,
-        "folder": repeat.model_folder(kind).name,
-        **{
-            key: model.facts[key]
-            for key in ("seed", "train_images", "validation_images", "validation_accuracy", "history")
-        },
-        "validation_draws": model.alarm.draws,
-        "scale_quantiles": quantiles(np.concatenate(list(scales.values()))) if scales else None,
-        "scale_quantiles_by_layer": {layer: quantiles(values) for layer, values in scales.items()},
     }
 
 

@@ -4,10 +4,10 @@ Each result is a file whose name holds a hash of all that decides it. If the fil
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -15,25 +15,23 @@ import pandas as pd
 from tfp_robust import catalog, evaluation, models
 from tfp_robust.arrays import Array
 from tfp_robust.attacks import MinimalAttack, Threat
-from tfp_robust.data import Dataset, Split, load, to_unit
+from tfp_robust.data import Dataset, Split, to_unit
 from tfp_robust.files import check_format, derive_seed, digest, locked, read_arrays, write_arrays
-from tfp_robust.models.vgg import Network
+from tfp_robust.models.network import Network
 from tfp_robust.perturbations import perturb
 from tfp_robust.predictive import Predictor
 from tfp_robust.study.progress import Progress
 from tfp_robust.study.settings import Settings
 
 ARRAYS_FORMAT = 1
-VALIDATION_IMAGES = 5000
+VALIDATION_IMAGES, VALIDATION_FRAMES = 5000, 200
 RECIPES = {"train": 1, "perturb": 1, "attack": 1, "score": 1}
 """Raise a number by hand when a change to the code changes what that kind of job gives."""
 
+View = tuple[Any, ...]
+"""A predictor, the kind of model that is in it, and whatever else tells it from other predictors of that model."""
+
 _ACROSS_MEMBERS = {"nll": "mean", "kl": "mean", "wall_seconds": "sum", "cpu_seconds": "sum"}
-
-
-def load_data(settings: Settings, progress: Progress) -> Dataset:
-    with progress.job(f"Reading {settings.dataset}") as update:
-        return load(settings.dataset, settings.data, size=settings.image_size, progress=update)
 
 
 @dataclass(frozen=True)
@@ -50,7 +48,7 @@ class Condition:
 class Repeat:
     def __init__(self, settings: Settings, data: Dataset, index: int, progress: Progress) -> None:
         self.settings, self.data, self.index, self.progress = settings, data, index, progress
-        self.folder = settings.models_folder
+        self.folder, self._frames = settings.models_folder, data.train.labels.ndim > 1
         self._models: dict[str, models.TrainedModel] = {}
         self._predictors: dict[str, Predictor] = {}
 
@@ -64,12 +62,20 @@ class Repeat:
 
     @cached_property
     def validation(self) -> Split:
-        return self.data.validation.sample(VALIDATION_IMAGES, derive_seed(self.settings.seed, "validation images"))
+        return self.data.validation.sample(
+            VALIDATION_FRAMES if self._frames else VALIDATION_IMAGES,
+            derive_seed(self.settings.seed, "validation images"),
+        )
+
+    @property
+    def training_seed(self) -> int:
+        """Picks the training images, which are the same in every repeat."""
+        return derive_seed(self.settings.seed, "training images")
 
     def seed(self, *purpose: object) -> int:
         return derive_seed(self.settings.seed, self.index, *purpose)
 
-    def _key(self, job: str, *inputs: object) -> str:
+    def key(self, job: str, *inputs: object) -> str:
         return digest(job, RECIPES[job], self.data.fingerprint, self.settings.seed, self.index, *inputs)
 
     def once(self, path: Path, make: Callable[[Path], object]) -> None:
@@ -79,26 +85,26 @@ class Repeat:
                 if not path.exists():
                     make(path)
 
-    def _stored(self, path: str, make: Callable[[], dict[str, Any]]) -> dict[str, Any]:
+    def stored(self, path: str, make: Callable[[], dict[str, Any]]) -> dict[str, Any]:
         self.once(self.folder / path, lambda path: write_arrays(path, {"format": ARRAYS_FORMAT, **make()}))
         arrays = read_arrays(self.folder / path, lazy="images")
         check_format(self.folder / path, arrays["format"].item(), ARRAYS_FORMAT)
         return arrays
 
     def model_folder(self, kind: str) -> Path:
-        s, model = self.settings, catalog.MODELS[kind]
+        s, model = self.settings, catalog.NETWORKS[kind]
         extras = [s.adversarial] * model.adversarial + [s.members] * model.ensemble
-        key = self._key("train", kind, s.architecture, s.training, s.train_images, *extras)
+        key = self.key("train", kind, s.architecture, s.training, s.train_images, *extras)
         return self.folder / f"{kind}-r{self.index}-{key}"
 
     def model(self, kind: str) -> models.TrainedModel:
         """The model as reloaded from disk, trained first if it is not there."""
         if kind not in self._models:
-            self._models[kind] = self._ensemble(kind) if catalog.MODELS[kind].ensemble else self._single(kind)
+            self._models[kind] = self._ensemble(kind) if catalog.NETWORKS[kind].ensemble else self._single(kind)
         return self._models[kind]
 
     def _single(self, kind: str, member: int = 0) -> models.TrainedModel:
-        """One VGG. A `member` above zero is a further one of its kind, for an ensemble."""
+        """One network. A `member` above zero is a further one of its kind, for an ensemble."""
         folder = self.model_folder(kind)
         folder = self.folder / "members" / f"{member}-{folder.name}" if member else folder
         checkpoint = self.folder / "checkpoints" / f"{folder.name}.npz"
@@ -109,10 +115,14 @@ class Repeat:
     def _train(self, kind: str, member: int, checkpoint: Path) -> tuple[Network, dict[str, Any]]:
         s, classes = self.settings, len(self.data.classes)
         seed = self.seed("train", kind, member) if member else self.seed("train", kind)
-        examples = self.data.train.sample(s.train_images, derive_seed(s.seed, "training images"))
-        network = models.VGG(kind, size=s.image_size, classes=classes, architecture=s.architecture, seed=seed)
+        examples = self.data.train.sample(s.train_images, self.training_seed)
+        size = cast(tuple[int, int], examples.labels.shape[1:]) if self._frames else s.image_size
+        network = models.build(kind, size=size, classes=classes, architecture=s.architecture, seed=seed)
+        if base := catalog.NETWORKS[kind].weights_of:
+            network.set_weights(self.model(base).network.get_weights())
+            return network, self.model(base).facts
         facts = {"train_images": len(examples.labels), "seed": seed, "training": s.training}
-        if adversarial := s.adversarial if catalog.MODELS[kind].adversarial else None:
+        if adversarial := s.adversarial if catalog.NETWORKS[kind].adversarial else None:
             network.set_weights(self._single(kind.removesuffix(catalog.ADVERSARIAL), member).network.get_weights())
             facts["adversarial"] = adversarial
         with self.progress.job(f"  {kind}") as update:
@@ -131,7 +141,7 @@ class Repeat:
         """The control CNN and others like it. The baseline CNN stays out, since transferred attacks are made on it."""
 
         def join(folder: Path) -> None:
-            control = catalog.CONTROL + catalog.ADVERSARIAL * catalog.MODELS[kind].adversarial
+            control = catalog.CONTROL + catalog.ADVERSARIAL * catalog.NETWORKS[kind].adversarial
             members = [self._single(control, member) for member in range(self.settings.members)]
             epochs = zip(*(member.facts["history"] for member in members), strict=True)
             history = [pd.DataFrame(epoch).agg(_ACROSS_MEMBERS).to_dict() for epoch in epochs]
@@ -161,7 +171,7 @@ class Repeat:
     def perturbed(self, name: str) -> Condition:
         method, clean = self.settings.method(name), to_unit(self.scored.pixels)
         images = perturb(method, clean, self.seed("perturb", name))
-        key = self._key("perturb", name, method, self.clean(self.scored).key)
+        key = self.key("perturb", name, method, self.clean(self.scored).key)
         return Condition(name, key, self.scored, images, evaluation.distances(images, clean))
 
     def adversarial(self, name: str, epsilon: float) -> Condition:
@@ -169,14 +179,14 @@ class Repeat:
         attack, source, seed = self.settings.method(name), self.predictor(catalog.SOURCE), self.seed("attack", name)
         clean, labels, threat = to_unit(self.attacked.pixels), self.attacked.labels, Threat(epsilon=epsilon)
         # The key holds the CNN's weights, so a CNN that was trained again never meets sets made on another.
-        key = self._key("attack", name, attack, self.model(catalog.SOURCE).fingerprint, self.clean(self.attacked).key)
+        key = self.key("attack", name, attack, self.model(catalog.SOURCE).fingerprint, self.clean(self.attacked).key)
         facts: dict[str, Any] = {"source": catalog.SOURCE, "epsilon": epsilon}
         about = {"ids": self.attacked.ids, "labels": labels}
 
         with self.progress.job(f"  {name} at {epsilon:.3g}") as update:
             found = None
             if isinstance(attack, MinimalAttack):
-                found = self._stored(
+                found = self.stored(
                     f"adversarial/{name}-minimal-r{self.index}-{key}.npz",
                     lambda: (
                         about | {"images": evaluation.search(attack, source, clean, labels, seed=seed, progress=update)}
@@ -185,7 +195,7 @@ class Repeat:
                 before, after = (source.predict(images)["label"] == labels for images in (clean, found))
                 facts |= evaluation.minimal_distances(found, clean, correct=before, fooled=~after)
             key = digest(key, epsilon)
-            made = self._stored(
+            made = self.stored(
                 f"adversarial/{name}-{epsilon:.4g}-r{self.index}-{key}.npz",
                 lambda: (
                     about
@@ -198,6 +208,23 @@ class Repeat:
         if attack.uses_gradients:
             facts |= {count: int(made[count].sum()) for count in ("zero_gradient", "no_gradient")}
         return Condition(name, key, self.attacked, made["images"], facts | evaluation.distances(made["images"], clean))
+
+    def crafted(
+        self, name: str, threat: Threat, predictor: Predictor, kind: str, *view: object, **changes: float
+    ) -> Array:
+        """The set that the attack `name` makes on a `View`, with `changes` to its settings. A minimal one has no ε."""
+        attack, seed = replace(self.settings.method(name), **changes), self.seed("attack", name)
+        clean, labels = to_unit(self.attacked.pixels), self.attacked.labels
+
+        def make() -> dict[str, Any]:
+            if isinstance(attack, MinimalAttack):
+                return {"images": evaluation.search(attack, predictor, clean, labels, seed=seed)}
+            return {"images": evaluation.craft(attack, predictor, clean, labels, threat, seed=seed).images}
+
+        key = self.key(
+            "attack", name, attack, threat, self.model(kind).fingerprint, view, self.clean(self.attacked).key
+        )
+        return self.stored(f"adversarial/{name}-on-{kind}-r{self.index}-{key}.npz", make)["images"]
 
     def condition(self, name: str, epsilon: float | None = None) -> Condition:
         if epsilon is not None:
@@ -215,8 +242,8 @@ class Repeat:
             kept["confidence"] = outputs["probabilities"].max(axis=-1)
             return kept | {"ids": condition.clean.ids, "true_label": condition.clean.labels}
 
-        key = self._key("score", self.model(kind).fingerprint, self.settings.draws, condition.key)
-        return self._stored(f"outcomes/{kind}-{condition.name}-r{self.index}-{key}.npz", predict)
+        key = self.key("score", self.model(kind).fingerprint, self.settings.draws, condition.key)
+        return self.stored(f"outcomes/{kind}-{condition.name}-r{self.index}-{key}.npz", predict)
 
     def score(self, condition: Condition) -> list[dict[str, Any]]:
         """Each model's row of results.csv."""

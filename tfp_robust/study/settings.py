@@ -2,17 +2,20 @@
 
 import re
 import tomllib
+from collections.abc import Sequence
 from dataclasses import asdict, field
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, ClassVar, TypeVar
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from tfp_robust import catalog
+from tfp_robust.data import Dataset, load
 from tfp_robust.errors import InputError, explained
 from tfp_robust.models.recipe import MAX_IMAGE_SIZE, MAX_MEMBERS, AdversarialTraining, Architecture, Training
 from tfp_robust.options import Count, Seed, budgets, names, options
 from tfp_robust.study.presets import Table, defaults, merge
+from tfp_robust.study.progress import Progress
 
 
 def _dataset(name: str) -> str:
@@ -57,7 +60,9 @@ class Settings:
         tuple[str, ...], names(catalog.MODELS, catalog.SOURCE, catalog.CONTROL, every=catalog.PAPER_MODELS)
     ] = tuple(catalog.PAPER_MODELS)
     perturbations: Annotated[tuple[str, ...], names(catalog.PERTURBATIONS)] = tuple(catalog.PERTURBATIONS)
-    attacks: Annotated[tuple[str, ...], names(catalog.ATTACKS)] = tuple(catalog.ATTACKS)
+    attacks: Annotated[tuple[str, ...], names(catalog.ATTACKS, every=catalog.PAPER_ATTACKS)] = tuple(
+        catalog.PAPER_ATTACKS
+    )
     epsilons: Annotated[tuple[float, ...], budgets()] = (0.1, 0.15)
 
     image_size: Annotated[Count, Field(ge=4, le=MAX_IMAGE_SIZE)] = 32
@@ -72,6 +77,10 @@ class Settings:
     perturbation: dict[str, Table] = field(default_factory=dict)  # changes to each method's own settings
     attack: dict[str, Table] = field(default_factory=dict)
 
+    pipeline: ClassVar[str] = "paper"
+    unused: ClassVar[tuple[str, ...]] = ()
+    """Inherited settings that this pipeline refuses."""
+
     @classmethod
     def defaults(cls, dataset: str, preset: str, given: Table) -> Table:
         return defaults(dataset, preset)
@@ -84,22 +93,36 @@ class Settings:
     def models_folder(self) -> Path:
         return self.out / "saved_models" / self.study
 
-    def report_folder(self, pipeline: str) -> Path:
-        return self.out / "reports" / self.study / pipeline
+    @property
+    def report_folder(self) -> Path:
+        return self.out / "reports" / self.study / self.pipeline
+
+    @property
+    def kinds(self) -> Sequence[str]:
+        """The models that are trained."""
+        return self.models
+
+    @property
+    def methods(self) -> dict[str, Sequence[str]]:
+        """The methods that run, by the table that holds their settings."""
+        return {"perturbation": self.perturbations, "attack": self.attacks}
+
+    def load_data(self, progress: Progress) -> Dataset:
+        with progress.job(f"Reading {self.dataset}") as update:
+            return load(self.dataset, self.data, size=self.image_size, progress=update)
 
     def method(self, name: str) -> Any:
-        """The perturbation or attack called `name`, as this study sets it."""
-        return catalog.build(name, **(self.perturbation | self.attack).get(name, {}))
+        """The method called `name`, as this study sets it."""
+        changes = {name: own for table in catalog.TABLES for name, own in getattr(self, table, {}).items()}
+        return catalog.build(name, **changes.get(name, {}))
 
     def spelled_out(self) -> Table:
         """The settings with every default filled in, without the `PLACES` and what no chosen model uses."""
-        chosen = [catalog.MODELS[kind] for kind in self.models]
+        chosen = [catalog.NETWORKS[kind] for kind in self.kinds]
         used = {"adversarial": any(m.adversarial for m in chosen), "members": any(m.ensemble for m in chosen)}
-        table = {k: v for k, v in asdict(self).items() if k not in PLACES and used.get(k, True)}
-        return table | {
-            "perturbation": {name: asdict(self.method(name)) for name in self.perturbations},
-            "attack": {name: asdict(self.method(name)) for name in self.attacks},
-        }
+        methods = {k: {name: asdict(self.method(name)) for name in chosen} for k, chosen in self.methods.items()}
+        table = asdict(self) | methods
+        return {k: v for k, v in table.items() if k not in (*PLACES, *self.unused) and used.get(k, True)}
 
 
 def _read_config(path: Path) -> Table:
@@ -122,8 +145,10 @@ def resolve(config: Path | str | None = None, cls: type[S] = Settings, /, **chos
         if key in written and key in chosen and str(written[key]).lower() != str(chosen[key]).lower():
             raise InputError(f"{config} is for the {key} {written[key]!r}, not {chosen[key]!r}: change one of the two")
     table = merge(written, chosen)
+    if misplaced := [key for key in cls.unused if key in table]:
+        raise InputError(f"the setting '{misplaced[0]}' does not go with the {cls.pipeline} command")
     with explained():
-        base = Settings(**{key: table[key] for key in ("dataset", "preset") if key in table})
+        base = cls(**{key: table[key] for key in ("dataset", "preset") if key in table})
         settings = cls(**merge(cls.defaults(base.dataset, base.preset, table), table))
     if (
         settings.dataset == "folder"
@@ -133,8 +158,8 @@ def resolve(config: Path | str | None = None, cls: type[S] = Settings, /, **chos
         raise InputError(f"--out lies in {settings.data}, where the report's figures would be read as a class: move it")
     if settings.workers and settings.scheduler:
         raise InputError("--workers starts a cluster and --scheduler uses yours: give one of the two")
-    for kind, known in (("perturbation", catalog.PERTURBATIONS), ("attack", catalog.ATTACKS)):
-        for name in getattr(settings, kind):
+    for kind, known in catalog.TABLES.items():
+        for name in getattr(settings, kind, {}):
             if name not in known:
                 raise InputError(f"unknown setting '{kind}.{name}'")
             settings.method(name)

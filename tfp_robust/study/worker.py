@@ -66,7 +66,7 @@ def _open(order: Order) -> dict[str, Any]:
         tf.config.set_visible_devices(gpus[get_worker().name % len(gpus)], "GPU")
     settings = resolve_name(order.settings_class)(**order.settings)
     try:
-        data = resolve_name("tfp_robust.study.repeat:load_data")(settings, Progress())
+        data = settings.load_data(Progress())
     except InputError as error:
         raise InputError(f"{_me()} cannot read the data: {error}") from None
     if data.fingerprint != order.fingerprint:

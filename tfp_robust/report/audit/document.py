@@ -1,26 +1,33 @@
 """The outline of an audit's report."""
 
 from collections.abc import Iterator
+from typing import Any
 
 from tfp_robust import catalog
 from tfp_robust.report.audit import figures, tables
 from tfp_robust.report.audit.findings import findings
 from tfp_robust.report.audit.results import Audit
-from tfp_robust.report.document import Document, Outline, rerun
+from tfp_robust.report.document import Document, Outline, files, rerun
+from tfp_robust.report.examined import Examined
 from tfp_robust.report.text import budget, condition_label, listed
 
 
-def document(audit: Audit) -> Document:
-    norms = ["linf"] + ["l2"] * bool(audit.settings["l2_epsilons"])
+def checks(audit: Examined) -> list[Any]:
+    """The table of the checks, and the evidence of each failure."""
     failures = [
         f"{audit.models[str(row.model)].name}{f', repeat {row.repeat},' * (audit.repeats > 1)} fails "
         f'"{catalog.CHECKS[str(row.check)]}": {row.evidence}.'
         for row in audit.failures.itertuples()
     ]
+    return [tables.checks(audit), *failures]
+
+
+def document(audit: Audit) -> Document:
+    norms = ["linf"] + ["l2"] * bool(audit.settings["l2_epsilons"])
     sections: Outline = {
         "Findings": [*findings(audit), tables.headline(audit), *(figures.accuracy(audit, norm) for norm in norms)],
         "Attacks": [*(tables.worst_case(audit, norm) for norm in norms), tables.attacks(audit)],
-        "Checks": [tables.checks(audit), *failures],
+        "Checks": checks(audit),
         "Uncertainty as an alarm": [
             *(tables.alarm(audit, score) for score in audit.alarm.score.unique()),
             figures.alarm(audit),
@@ -31,8 +38,7 @@ def document(audit: Audit) -> Document:
     }
     frames = {name: getattr(audit, name) for name in ("checks", "alarm", "calibration", "reliability", "risk_coverage")}
     frames = {"results": audit.rows} | frames
-    files = listed([f"[{name}.csv]({name}.csv)" for name in frames])
-    footer = [f"The measurements are in {files}. `pdflatex report.tex` makes a PDF of this page."]
+    footer = [files(frames)]
     from_study = "data" in audit.manifest
     if from_study:
         footer += rerun("audit", audit.settings, "" if audit.has_control else " --model FILE")

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from tfp_robust import catalog
 from tfp_robust.report.audit.results import Audit
 from tfp_robust.report.audit.tables import ALARM_CASES, subject
-from tfp_robust.report.plot import COLUMN_INCHES, Plot, marks
+from tfp_robust.report.plot import COLUMN_INCHES, Plot, legend, marks
 from tfp_robust.report.text import NORMS, budget, condition_label
 
 FEW = 10
@@ -27,17 +27,7 @@ def _style(audit: Audit, kind: str, **changes: Any) -> dict[str, Any]:
 
 
 def _plot(audit: Audit, name: str, caption: str, figure: Figure) -> Plot:
-    """Adds the legend of the first panel."""
-    spacing: dict[str, Any] = {
-        "handletextpad": 0.3,
-        "columnspacing": 0.7,
-        "handlelength": 1.6,
-        "labelspacing": 0.3,
-        "borderpad": 0,
-    }
-    figure.legend(
-        *figure.axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=3, fontsize=6.5, **spacing
-    )
+    legend(figure)
     for axes in figure.axes:
         axes.grid()
     caption += f" Means of {audit.repeats} repeats." * (audit.repeats > 1)

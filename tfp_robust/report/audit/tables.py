@@ -1,25 +1,32 @@
 """An audit's tables."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 
 from tfp_robust import catalog
 from tfp_robust.report.audit.findings import PAPER, SMALL
 from tfp_robust.report.audit.results import Audit
+from tfp_robust.report.examined import Examined
 from tfp_robust.report.table import Bold, Table
 from tfp_robust.report.text import NONE, NORMS, budget, mean_and_spread, mean_of, with_interval
 
 ALARM_CASES = {"perturbations": "Perturbed", "transfer": "Transferred", "direct": "Direct", "adaptive": "Adaptive"}
 
 
-def _table(
-    audit: Audit, name: str, caption: str, columns: list[tuple[str, str]], cells: Callable[[str], list[str]]
+def by_model(
+    audit: Examined,
+    name: str,
+    caption: str,
+    columns: list[tuple[str, str]],
+    cells: Callable[[str], list[str]],
+    only: Collection[str] | None = None,
 ) -> Table:
     """One row for each model. A dagger follows a distrusted model into whatever paper the table goes to."""
-    distrusted = set(audit.failures.model)
-    stubs = 2 if audit.has_control else 1
+    shown = {kind: model for kind, model in audit.models.items() if only is None or kind in only}
+    distrusted = set(audit.failures.model) & set(shown)
+    stubs = 2 if audit.grouped else 1
     body = [
         [*[model.group, model.label + "†" * (kind in distrusted)][-stubs:], *cells(kind)]
-        for kind, model in audit.models.items()
+        for kind, model in shown.items()
     ]
     groups, labels = zip(*columns, strict=True)
     header = [[""] * stubs + list(groups)] * any(groups) + [["Model", ""][:stubs] + list(labels)]
@@ -28,7 +35,7 @@ def _table(
     return Table(name, caption, header, body, stubs)
 
 
-def subject(audit: Audit, count: int | None = None) -> str:
+def subject(audit: Examined, count: int | None = None) -> str:
     images = f"{count or audit.rows.n.iloc[0]:,}"
     return f"{images} test images of {audit.title}" if "data" in audit.manifest else f"{images} images"
 
@@ -50,7 +57,7 @@ def headline(audit: Audit) -> Table:
     columns = [("", "Clean"), *((f"{names[c]}, ε = {budget(e)}", measure) for c, e in cases for measure in measures)]
     caption = f"Accuracy (%) on {subject(audit)} under L∞ attacks, with 95 % intervals."
     caption += " A gain is the paired difference from the control CNN, in points." * audit.has_control
-    return _table(audit, "headline", caption, columns, cells)
+    return by_model(audit, "headline", caption, columns, cells)
 
 
 def worst_case(audit: Audit, norm: str) -> Table:
@@ -62,7 +69,7 @@ def worst_case(audit: Audit, norm: str) -> Table:
         f"Worst-case accuracy (%) on {subject(audit)}: each image meets the most harmful candidate that any attack "
         f"found within ε in {NORMS[norm]}."
     )
-    return _table(
+    return by_model(
         audit, condition, caption, columns, lambda k: [f"{audit.accuracy(k, condition, e).value:.1f}" for e in epsilons]
     )
 
@@ -79,10 +86,10 @@ def attacks(audit: Audit) -> Table:
         f"Accuracy (%) on {subject(audit)} under each attack alone. CE and Margin are APGD's two losses. On a random "
         "model a candidate is chosen on some draws and judged on others, so All can lie a little above the least."
     )
-    return _table(audit, "attacks", caption, columns, lambda k: [f"{audit.accuracy(k, *c).value:.1f}" for c in cases])
+    return by_model(audit, "attacks", caption, columns, lambda k: [f"{audit.accuracy(k, *c).value:.1f}" for c in cases])
 
 
-def checks(audit: Audit) -> Table:
+def checks(audit: Examined) -> Table:
     def cells(kind: str) -> list[str]:
         found: list[str] = []
         for _, rows in audit.checks[audit.checks.model == kind].groupby("check", sort=False):
@@ -98,7 +105,7 @@ def checks(audit: Audit) -> Table:
         f"The audit's checks on itself. In brackets: the images, of {audit.rows.n.iloc[0]:,}, that show the sign, at "
         "the budget and in the repeat where most do. A check fails above 2 %. A dash marks one that did not run."
     )
-    return _table(audit, "checks", caption, list(zip(groups, short, strict=True)), cells)
+    return by_model(audit, "checks", caption, list(zip(groups, short, strict=True)), cells)
 
 
 def alarm(audit: Audit, score: str) -> Table:
@@ -121,10 +128,8 @@ def alarm(audit: Audit, score: str) -> Table:
         "AUROC below 0.5 means that errors look more certain than clean images. The adaptive attacker knows the "
         "threshold; Silent is the share of all rightly classified images that it turns wrong with no alarm (%)."
     )
-    table = _table(audit, f"alarm-{score.replace('_', '-')}", caption, [*columns, ("Adaptive", "Silent")], cells)
-    scored = set(rows.model)  # a single draw has only an entropy
-    table.body[:] = [line for kind, line in zip(audit.models, table.body, strict=True) if kind in scored]
-    return table
+    name, scored = f"alarm-{score.replace('_', '-')}", set(rows.model)  # a single draw has only an entropy
+    return by_model(audit, name, caption, [*columns, ("Adaptive", "Silent")], cells, only=scored)
 
 
 def calibration(audit: Audit) -> Table:
@@ -140,7 +145,7 @@ def calibration(audit: Audit) -> Table:
         f"Calibration on {subject(audit, rows.n.iloc[0])}, clean. The NLL is in nats, and the calibration error is "
         "over 15 equal bins. Mean risk is the area under the risk-coverage curve."
     )
-    return _table(
+    return by_model(
         audit,
         "calibration",
         caption,

@@ -2,16 +2,15 @@
 
 from collections.abc import Iterator
 
-from tfp_robust import catalog
-from tfp_robust.report.document import Document, Outline, rerun
+from tfp_robust.report.document import Document, Outline, rerun, set_up
 from tfp_robust.report.paper import figures, tables
 from tfp_robust.report.paper.results import Results
-from tfp_robust.report.text import TIMES, budget, condition_label
+from tfp_robust.report.text import TIMES, budget
 
 
 def document(results: Results) -> Document:
     settings = results.settings
-    sections: Outline = {"Set-up": [*_set_up(results)]}
+    sections: Outline = {"Set-up": set_up(settings, *_method(results))}
     for epsilon in [None, *(settings["epsilons"] if settings["attacks"] else [])]:
         parts = sections["Perturbations" if epsilon is None else f"Attacks at ε = {budget(epsilon)}"] = []
         parts.append(tables.accuracy(results, epsilon))
@@ -33,7 +32,7 @@ def document(results: Results) -> Document:
     return Document(title, sections, frames, [files, *rerun("paper", settings)], settings)
 
 
-def _set_up(results: Results) -> Iterator[str]:
+def _method(results: Results) -> Iterator[str]:
     settings, data = results.settings, results.manifest["data"]
     size, images = settings["image_size"], data["images"]
     yield (
@@ -43,8 +42,6 @@ def _set_up(results: Results) -> Iterator[str]:
         f"Every model is a VGG-16 at {settings['architecture']['width']:g} of its usual width. A BNN has a Bayesian "
         f"head and an F-BNN is Bayesian throughout; both predict from the mean of {settings['draws']} draws."
     )
-    if settings["preset"] == "quick":
-        yield "The quick preset trains small models on few images, as a trial run. Do not cite its figures."
     if settings["attacks"]:
         attacked = results.at(settings["epsilons"][0]).n.iloc[0]
         yield (
@@ -53,13 +50,3 @@ def _set_up(results: Results) -> Iterator[str]:
             f"only as far as it beats the control. With {attacked:,} attacked images, sampling alone moves one "
             f"repeat's accuracy by up to ±{98 / attacked**0.5:.1f} points (95 % interval)."
         )
-    for kind in ("perturbation", "attack"):
-        if described := [_describe(name, options) for name, options in settings[kind].items() if options]:
-            yield f"{kind.title()} settings: {'; '.join(described)}."
-    if credit := catalog.CREDITS.get(settings["dataset"]):
-        yield f"Data: {credit}."
-
-
-def _describe(method: str, options: dict[str, float]) -> str:
-    values = ", ".join(f"{key.replace('_', ' ')} {value:g}" for key, value in options.items())
-    return f"{condition_label(method)} ({values})"

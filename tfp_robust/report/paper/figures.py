@@ -3,12 +3,12 @@
 import textwrap
 
 import numpy as np
-from matplotlib import font_manager, patheffects
+from matplotlib import font_manager
 from matplotlib.figure import Figure
 
 from tfp_robust import catalog
 from tfp_robust.report.paper.results import Results
-from tfp_robust.report.plot import COLUMN_INCHES, Plot, marks
+from tfp_robust.report.plot import COLUMN_INCHES, Plot, marks, picture_grid
 from tfp_robust.report.text import at_budget, budget, condition_label
 
 FEW_REPEATS = 3
@@ -100,26 +100,12 @@ def _class_label(results: Results, label: int) -> str:
 def samples(results: Results, epsilon: float | None) -> Plot:
     grid = "perturbations" if epsilon is None else "attacks"
     rows = [row for row in results.samples() if row["grid"] == grid and row["epsilon"] in (None, epsilon)]
-    labels, left, top = rows[0]["labels"], 0.68, 0.26
-    side = (COLUMN_INCHES - left) / len(rows[0]["images"])
-    height = top + side * len(rows)
-    figure = Figure((COLUMN_INCHES, height))
-    axes = figure.add_axes((0, 0, 1, 1), xlim=(-left / side, len(rows[0]["images"])), ylim=(len(rows), -top / side))
-    axes.set_axis_off()
-    outline = [patheffects.withStroke(linewidth=1.8, foreground="black")]
-    for y, row in enumerate(rows):
-        axes.text(-0.08, y + 0.5, condition_label(row["condition"]), ha="right", va="center")
-        for x, label in enumerate(labels):
-            axes.imshow(
-                row["images"][x],
-                extent=(x + 0.03, x + 0.97, y + 0.97, y + 0.03),
-                interpolation="nearest",
-                aspect="auto",
-            )
-            if row["predicted"][x] != label:
-                axes.plot(x + 0.82, y + 0.18, "wx", markersize=3, markeredgewidth=0.8, path_effects=outline)
-    for x, label in enumerate(labels):
-        axes.text(x + 0.5, -0.05, _class_label(results, label), ha="center", va="bottom", linespacing=1)
+    labels = rows[0]["labels"]
+    strips = [
+        (condition_label(row["condition"]), row["images"][: len(labels)], np.not_equal(row["predicted"], labels))
+        for row in rows
+    ]
+    figure = picture_grid(strips, left=0.68, headings=[_class_label(results, label) for label in labels])
     what = "under each perturbation" if epsilon is None else f"under each attack at ε = {budget(epsilon)}"
     caption = (
         f"Random test images of {results.title} {what}, below their true classes. "

@@ -4,15 +4,14 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
-from PIL import Image
 
-from tfp_robust.report.stored import Stored
+from tfp_robust.files import read_sheet
+from tfp_robust.report.stored import FIRST_COLUMNS, SAMPLES, Stored
 from tfp_robust.report.text import listed
 
 COLUMNS = (
-    *("dataset", "model", "repeat", "condition", "source", "epsilon", "n", "accuracy", "linf_max"),
+    *FIRST_COLUMNS,
     *("balanced_accuracy", "clean_accuracy", "clean_balanced_accuracy", "linf_mean", "l2_mean", "mean_change"),
     *("zero_gradient", "no_gradient", "success_rate", "minimal_l2", "minimal_linf"),
 )
@@ -71,9 +70,7 @@ class Results(Stored):
 
     def samples(self) -> list[dict[str, Any]]:
         """The first repeat's sample rows, each with its uint8 `images`."""
-        with Image.open((self.folder / self.manifest["records"][0]).with_suffix(".png")) as image:
-            sheet, size = np.asarray(image), self.settings["image_size"]
-        strips = sheet.reshape(-1, size, sheet.shape[1] // size, size, 3).swapaxes(1, 2)
+        strips = read_sheet(self.folder / self.manifest["records"][0], len(self.records[0]["samples"]), SAMPLES)
         return [row | {"images": strip} for row, strip in zip(self.records[0]["samples"], strips, strict=True)]
 
 

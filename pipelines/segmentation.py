@@ -1,0 +1,42 @@
+"""Train small segmenters, attack them, and measure how their mean IoU falls."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from pipelines._command import Parser
+from tfp_robust import catalog
+
+if TYPE_CHECKING:
+    from tfp_robust.report import Segmentation
+
+
+def run(config: Path | str | None = None, **options: Any) -> Segmentation:
+    """Run the study, or what is left of it. The options are those of the command line and the TOML file."""
+    from tfp_robust import report
+    from tfp_robust.study import segmentation
+    from tfp_robust.study.running import run_study
+    from tfp_robust.study.segmentation_settings import SegmentationSettings
+    from tfp_robust.study.settings import resolve
+
+    return run_study(resolve(config, SegmentationSettings, **options), segmentation.study, report.Segmentation)
+
+
+def main(arguments: list[str] | None = None) -> None:
+    parser = Parser("segmentation", __doc__)
+    parser.add_common_options(list(catalog.FRAME_SETS))
+    parser.add_run_options()
+    parser.add_list("--classes", "NAME", "of a folder's masks, in the order of their values; or how many there are")
+    parser.add_argument(
+        "--void", type=int, metavar="N", help="the value of unlabelled pixels (default: 255; 11 in camvid)"
+    )
+    parser.add_list("--models", "NAME", f"any of {', '.join(catalog.SEGMENTERS)}")
+    parser.add_list("--attacks", "NAME", f"any of {', '.join(catalog.PIXEL_ATTACKS)}")
+    parser.add_list("--defenses", "NAME", f"any of {', '.join(catalog.DEFENSES)}, or none")
+    parser.add_list("--epsilons", "E", "budgets such as 8/255 or 0.03 (default: 8 from 0.25/255 to 32/255; 2 in quick)")
+    parser.run(run, arguments)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""Image operations with gradients, for models and defenses alike."""

@@ -1,0 +1,101 @@
+"""Convolutional blocks, and the base of the networks that are put together from them."""
+
+import abc
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import tensorflow as tf
+import tf_keras
+
+from tfp_robust.files import derive_seed
+from tfp_robust.models.layers import PointConvolution
+from tfp_robust.models.network import Sample, Size, Trainable
+from tfp_robust.models.recipe import Architecture
+
+Folded = list[tuple[tf.Tensor, tf.Tensor]] | None
+"""Each unit's kernel and bias, with its batch normalization folded in; or None, in training."""
+
+Block = Callable[[tf.Tensor, Folded], tf.Tensor]
+
+
+def chain(blocks: Sequence[Block]) -> Block:
+    def run(x: tf.Tensor, folded: Folded) -> tf.Tensor:
+        for block in blocks:
+            x = block(x, folded)
+        return x
+
+    return run
+
+
+def pool(x: tf.Tensor, folded: Folded) -> tf.Tensor:
+    return tf.nn.max_pool2d(x, 2, 2, "SAME")
+
+
+class Composed(Trainable):
+    """Layers are named by the order in which `assemble` makes them, so saved models depend on that order.
+
+    Channel counts are those at a width of one.
+    """
+
+    def __init__(self, kind: str, *, size: Size, classes: int, architecture: Architecture, seed: int = 0) -> None:
+        super().__init__(kind, size, architecture)
+        self.parts: list[tf_keras.layers.Layer] = []
+        self._convolutions: list[PointConvolution] = []
+        self.classes, self._seed, self.norms = classes, seed, []
+        self.assemble()
+        self(tf.zeros([1, *self.image_shape]), tf.constant([0, 0]), training=True)
+
+    @abc.abstractmethod
+    def assemble(self) -> None: ...
+
+    @abc.abstractmethod
+    def forward(self, images: tf.Tensor, seed: tf.Tensor, folded: Folded) -> tf.Tensor: ...
+
+    def folded(self) -> Folded:
+        found = []
+        for convolution, norm in zip(self._convolutions, self.norms, strict=True):
+            gain = norm.gamma * tf.math.rsqrt(norm.moving_variance + norm.epsilon)
+            found.append((convolution.kernel * gain, norm.beta - norm.moving_mean * gain))
+        return found
+
+    def call(self, images: tf.Tensor, seed: tf.Tensor, training: bool = False) -> tf.Tensor:
+        return self.forward(images, seed, None if training else self.folded())
+
+    def sampler(self, draws: int, **variant: Any) -> Sample:
+        folded = self.folded()
+        return lambda images, seed: self.forward(images, seed, folded, **variant)[tf.newaxis]
+
+    def channels(self, full: int) -> int:
+        return max(round(full * self.architecture.width), 2)
+
+    def part(self, layer: type, **settings: Any) -> Any:
+        """A layer of `models.layers`, with an initializer of its own."""
+        name = f"layer{len(self.parts)}"
+        initializer = tf_keras.initializers.HeNormal(derive_seed(self._seed, name))
+        start = {"name": name, "initializer": initializer, "initial_scale": self.architecture.initial_scale}
+        self.parts.append(layer(**settings, **start))
+        return self.parts[-1]
+
+    def unit(self, channels: int, size: int = 3, *, stride: int = 1, dilation: int = 1, relu: bool = True) -> Block:
+        """A convolution, batch normalization and a ReLU."""
+        shape = {"kernel_size": size, "strides": stride, "dilation_rate": dilation, "padding": "same"}
+        convolution = self.part(PointConvolution, filters=self.channels(channels), use_bias=False, **shape)
+        norm = tf_keras.layers.BatchNormalization(name=f"norm{(index := len(self.norms))}")
+        self.norms.append(norm)
+        self._convolutions.append(convolution)
+
+        def run(x: tf.Tensor, folded: Folded) -> tf.Tensor:
+            if folded is None:
+                x = norm(convolution(x, None), training=True)
+            else:
+                x = tf.nn.bias_add(convolution.convolution_op(x, folded[index][0]), folded[index][1])
+            return tf.nn.relu(x) if relu else x
+
+        return run
+
+    def residual(self, channels: int, *, stride: int = 1, dilation: int = 1, widens: bool = False) -> Block:
+        """The basic block of He et al. (2016). The shortcut is a projection if it strides or `widens`."""
+        first = self.unit(channels, stride=stride, dilation=dilation)
+        branch = chain([first, self.unit(channels, dilation=dilation, relu=False)])
+        shortcut = chain([self.unit(channels, 1, stride=stride, relu=False)] if widens or stride > 1 else [])
+        return lambda x, folded: tf.nn.relu(branch(x, folded) + shortcut(x, folded))

@@ -1,0 +1,145 @@
+"""The outline of the report on detectors, with its findings and tables."""
+
+from collections.abc import Callable, Iterator
+
+from tfp_robust import catalog
+from tfp_robust.report.detectors import figures
+from tfp_robust.report.detectors.results import Detectors, Subject
+from tfp_robust.report.document import Document, Outline, files, rerun, set_up
+from tfp_robust.report.table import Table
+from tfp_robust.report.text import NONE, budget, listed, mean_of, with_interval
+
+FEW = 10
+"""A figure that rests on fewer successful attacks is put in brackets."""
+
+
+def document(results: Detectors) -> Document:
+    sections: Outline = {
+        "Findings": [*_findings(results), _headline(results)],
+        "Detection": [_simple(results), _carlini_wagner(results)],
+        "Figures": [*([figures.roc(results)] if len(results.roc) else []), figures.evading(results)],
+        "Set-up": set_up(results.settings, *_method(results)),
+    }
+    frames = {"results": results.rows, "roc": results.roc}
+    footer = [files(frames), *rerun("detectors", results.settings)]
+    return Document(f"Detectors: {results.title}", sections, frames, footer, results.settings)
+
+
+def _findings(results: Detectors) -> Iterator[str]:
+    stopped = [s.label for s in results.subjects if len(results.at(s, "perfect")) < len(results.at(s, "zero"))]
+    if stopped:
+        yield (
+            "C&W with no knowledge of the alarm already fools the model unnoticed on at least half of the images for "
+            f"{listed(stopped)}, so no better-informed attack was run on those."
+        )
+    known = {s: found for s in results.subjects if (found := results.evasion(s, "perfect"))}
+    if known:
+        best = min(known, key=known.__getitem__)
+        extra = {s: results.at(s, "perfect").extra_l2.mean() for s in known}
+        yield (
+            f"Against the attacker who knows the alarm, {best.label} holds best: {with_interval(known[best])} % of the "
+            "rightly classified images are turned wrong with no alarm."
+            + "".join(
+                f" Evasion costs most for {s.label}, with {extra[s]:.0f} % more L₂ distortion than a bare error."
+                for s in sorted((s for s in extra if extra[s] > 0), key=extra.__getitem__)[-1:]
+            )
+        )
+
+
+def _table(
+    results: Detectors, name: str, caption: str, columns: list[tuple[str, str]], cells: Callable[[Subject], list[str]]
+) -> Table:
+    groups, labels = zip(*columns, strict=True)
+    body = [[catalog.DETECTORS[s.detector].group, s.label, *cells(s)] for s in results.subjects]
+    repeats = results.settings["repeats"]
+    caption += f" Means of {repeats} repeats." * (repeats > 1)
+    return Table(name, caption, [["", "", *groups], ["Detector", "", *labels]], body)
+
+
+def _cell(results: Detectors, subject: Subject, case: str, measure: str, form: str = ".1f") -> str:
+    rows = results.at(subject, case)
+    text = mean_of(rows[measure], form)
+    of_all = measure in ("evasion", "positives") or case == "clean"
+    return text if of_all or text == NONE or rows.positives.sum() >= FEW else f"({text})"
+
+
+def _subject(results: Detectors) -> str:
+    return f"{results.at(results.subjects[0], 'zero').n.iloc[0]:,} test images of {results.title}"
+
+
+def _attackers(results: Detectors) -> dict[str, str]:
+    kappa = f"κ = {results.settings['confidence']:g}"
+    return {"zero": "Zero", "confident": f"Zero, {kappa}", "perfect": "Perfect", "limited": f"Limited, {kappa}"}
+
+
+def _headline(results: Detectors) -> Table:
+    attackers = _attackers(results)
+
+    def cells(subject: Subject) -> list[str]:
+        found = []
+        for case in attackers:
+            estimate = results.evasion(subject, case)
+            found.append(with_interval(estimate, ".0f") if estimate else NONE)
+            found.append(_cell(results, subject, case, "extra_l2", "+z.0f"))
+        return found
+
+    caption = (
+        f"C&W on {_subject(results)}, by the attacker's knowledge of the alarm. Evades is the share of the rightly "
+        "classified images that are turned wrong with no alarm (%), with a 95 % interval. Extra is the median L₂ "
+        "distortion of those over that of plain C&W on the unguarded model, less one (%). A dash marks an attack that "
+        "was not needed, or that never got through."
+    )
+    columns = [(group, measure) for group in attackers.values() for measure in ("Evades", "Extra")]
+    return _table(results, "headline", caption, columns, cells)
+
+
+def _simple(results: Detectors) -> Table:
+    harmless = {"accuracy": "Accuracy", "false_alarms_clean": "Alarms", "false_alarms_noisy": "If noisy"}
+    measures = {"positives": ("Errors", ".0f"), "auroc": ("AUROC", ".2f"), "auroc_clean": ("Clean only", ".2f")}
+    measures["detection"] = "Caught", ".1f"
+    attacks = {"fgsm": f"FGSM, ε = {budget(results.settings['epsilons'][0])}", "jsma": "JSMA"}
+
+    def cells(subject: Subject) -> list[str]:
+        found = [_cell(results, subject, "clean", measure) for measure in harmless]
+        return found + [_cell(results, subject, a, name, form) for a in attacks for name, (_, form) in measures.items()]
+
+    columns = [("Harmless images", label) for label in harmless.values()]
+    columns += [(group, label) for group in attacks.values() for label, _ in measures.values()]
+    caption = (
+        f"Simple attacks on {_subject(results)}. Errors are the attacks that succeed, and Caught is the share of them "
+        "that ring the alarm (%). The threshold gives 5 % false alarms on clean and noisy validation images together; "
+        "the second and third columns have them on test images (%). AUROC is against both kinds, and Clean only "
+        f"against the first. Figures in brackets rest on fewer than {FEW} errors. MMD's are for sets of images."
+    )
+    return _table(results, "simple-attacks", caption, columns, cells)
+
+
+def _carlini_wagner(results: Detectors) -> Table:
+    measures = {"positives": ("Errors", ".0f"), "auroc": ("AUROC", ".2f"), "detection": ("Caught", ".0f")}
+    measures["median_l2"] = "L₂", ".2f"
+    attackers = _attackers(results)
+
+    def cells(subject: Subject) -> list[str]:
+        return [_cell(results, subject, case, name, form) for case in attackers for name, (_, form) in measures.items()]
+
+    columns = [(group, label) for group in attackers.values() for label, _ in measures.values()]
+    caption = (
+        f"C&W on {_subject(results)}, by the attacker's knowledge: its errors, their AUROC, the share caught at the "
+        "threshold for 5 % false alarms (%), and the median L₂ distance of those that got through."
+    )
+    return _table(results, "carlini-wagner", caption, columns, cells)
+
+
+def _method(results: Detectors) -> Iterator[str]:
+    settings, scored = results.settings, results.at(results.subjects[0], "clean").n.iloc[0]
+    yield (
+        "This is the study of Carlini and Wagner (2017, arXiv:1705.07263), with the Bayesian models' own uncertainty "
+        f"and the CNN's entropy added. Detectors learn from up to {settings['fit_images']:,} training images. "
+        f"Thresholds come from validation images, and false alarms from {scored:,} test images. "
+        f"Random models take {settings['draws']} draws, and an F-BNN {settings['fbnn_draws']}."
+    )
+    yield (
+        "With zero knowledge the attacker has the classifier and knows of no alarm. With perfect knowledge it has "
+        "both, and sends the nearest image that got through in any of its attempts. With limited knowledge it attacks "
+        "a classifier and a detector of its own, trained in the same way from other seeds. C&W has no budget."
+    )

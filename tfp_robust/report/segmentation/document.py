@@ -1,0 +1,164 @@
+"""The outline of the report on segmentation, with its findings and tables."""
+
+from collections.abc import Callable, Iterator
+
+import pandas as pd
+
+from tfp_robust import catalog
+from tfp_robust.report.document import Document, Outline, files, rerun, set_up
+from tfp_robust.report.segmentation import figures
+from tfp_robust.report.segmentation.figures import side_label, subject
+from tfp_robust.report.segmentation.results import Segmentation
+from tfp_robust.report.table import Table
+from tfp_robust.report.text import budget, listed, mean_of, with_interval
+
+SMALL = 2 / 255
+MAX_CLASS_COLUMNS = 20
+
+
+def document(results: Segmentation) -> Document:
+    from_study, experiments = "data" in results.manifest, set(results.rows.experiment)
+    epsilons = sorted({catalog.nearest(results.settings["epsilons"], wanted) for wanted in (SMALL, catalog.HEADLINE)})
+    sections: Outline = {
+        "Findings": [*_findings(results, epsilons[0]), _worst_case(results)],
+        "Attacks": [*(_attacks(results, e) for e in epsilons), *(figures.curves(results, m) for m in figures.MEASURES)],
+        "Uncertainty": [_uncertainty(results, epsilons[-1])],
+    }
+    frames = {"results": results.rows}
+    if from_study:
+        frames["class_iou"] = results.class_iou
+        sections["Clean frames"] = [
+            _clean(results),
+            *([_defended(results)] if "transformations" in experiments else []),
+        ]
+        transfers = [figures.transfer(results, name) for name in figures.EXPERIMENTS if name in experiments]
+        sections["Transfer and examples" if transfers else "Examples"] = [*transfers, figures.panels(results)]
+    sections["Set-up"] = set_up(results.settings, *_method(results))
+    footer = [files(frames), *rerun("segmentation", results.settings) * from_study]
+    title = f"Segmentation under attack: {results.title if from_study else listed(list(results.models))}"
+    return Document(title, sections, frames, footer, results.settings if from_study else None)
+
+
+def _findings(results: Segmentation, epsilon: float) -> Iterator[str]:
+    def span(values: list[float]) -> str:
+        return " to ".join(dict.fromkeys(f"{value:.1f}" for value in (min(values), max(values)))) + " %"
+
+    def mious(*conditions: str, at: float | None = epsilon) -> list[float]:
+        return [min(results.direct(name, c, at).miou.mean() for c in conditions) for name in results.models]
+
+    theirs = [attack for attack in results.settings["attacks"] if attack in catalog.ARNAB_ATTACKS]
+    yield (
+        f"On {subject(results)}, mean IoU is {span(mious('clean', at=None))} with no attack. At ε = {budget(epsilon)} "
+        + (f"the best of the attacks of Arnab et al. leaves {span(mious(*theirs))}, and " if theirs else "")
+        + f"the worst case over all attacks leaves {span(mious('worst-case'))}."
+    )
+
+
+def _table(
+    results: Segmentation, name: str, caption: str, header: list[list[str]], cells: Callable[[str], list[str]]
+) -> Table:
+    repeats = results.settings.get("repeats", 1)
+    body = [[model.label, *cells(kind)] for kind, model in results.models.items()]
+    return Table(name, caption + f" Means of {repeats} repeats." * (repeats > 1), header, body, stubs=1)
+
+
+def _worst_case(results: Segmentation) -> Table:
+    epsilons = results.settings["epsilons"]
+
+    def cells(kind: str) -> list[str]:
+        found = [results.direct(kind, "clean"), *(results.direct(kind, "worst-case", e) for e in epsilons)]
+        return [mean_of(rows.miou, ".1f") for rows in found]
+
+    caption = f"Worst-case mean IoU (%) on {subject(results)}: each frame meets its most harmful attack within ε."
+    header = [["", "", *["L∞ ε"] * len(epsilons)], ["Model", "Clean", *map(budget, epsilons)]]
+    return _table(results, "worst-case", caption, header, cells)
+
+
+def _attacks(results: Segmentation, epsilon: float) -> Table:
+    def cell(rows: pd.DataFrame) -> str:
+        value, low, high = (100 * rows[column].mean() for column in ("miou_ratio", "ratio_low", "ratio_high"))
+        return with_interval((value, low, high), ".0f")
+
+    caption = (
+        f"Mean IoU in per cent of the clean one, on {subject(results)} at L∞ ε = {budget(epsilon)}. The 95 % intervals "
+        "are from resampling the frames, and do not cover training."
+    )
+    return _table(
+        results,
+        f"attacks-{budget(epsilon).replace('/', '-')}",
+        caption,
+        [["Model", *results.conditions.values()]],
+        lambda kind: [cell(results.direct(kind, condition, epsilon)) for condition in results.conditions],
+    )
+
+
+def _uncertainty(results: Segmentation, epsilon: float) -> Table:
+    attacks = results.settings["attacks"]
+
+    def cells(kind: str) -> list[str]:
+        found = [results.direct(kind, "clean"), *(results.direct(kind, attack, epsilon) for attack in attacks)]
+        return [mean_of(rows.auroc, ".2f") for rows in found]
+
+    caption = (
+        f"AUROC of a pixel's entropy, for wrong pixels against right ones, on {subject(results)}: clean, and at "
+        f"ε = {budget(epsilon)}. Below 0.5 the wrong pixels are the more certain."
+    )
+    return _table(
+        results, "uncertainty", caption, [["Model", "Clean", *map(results.conditions.__getitem__, attacks)]], cells
+    )
+
+
+def _clean(results: Segmentation) -> Table:
+    classes, ious = results.manifest["data"]["classes"], results.class_iou
+    shown = range(len(classes) if len(classes) <= MAX_CLASS_COLUMNS else 0)
+
+    def cells(kind: str) -> list[str]:
+        rows, own = results.direct(kind, "clean-test"), ious[ious.model == kind]
+        found = [rows.miou, rows.accuracy, *(own.iou[own["class"] == label] for label in shown)]
+        return [mean_of(values, ".1f") for values in found]
+
+    count = results.direct(next(iter(results.models)), "clean-test").n.iloc[0]
+    caption = f"Mean IoU, pixel accuracy and each class's IoU (%) on {count:,} clean test frames of {results.title}."
+    names = [
+        classes[label][:12] if classes[label].isascii() and classes[label].isprintable() else f"#{label}"
+        for label in shown
+    ]
+    return _table(results, "clean", caption, [["Model", "Mean IoU", "Accuracy", *names]], cells)
+
+
+def _defended(results: Segmentation) -> Table:
+    rows = results.rows[results.rows.experiment == "transformations"]
+    attacked = rows.dropna(subset="epsilon")
+    (bare, *_), attacks = rows.model.unique(), attacked.condition.unique()
+    body = []
+    for name, own in rows.groupby("model", sort=False):
+        cases = [own[(own.condition == a) & (own.source == source)] for a in attacks for source in (bare, name)]
+        body.append([side_label(str(name)), *(mean_of(c.miou, ".1f") for c in [own[own.condition == "clean"], *cases])])
+    header = [
+        ["", "", *(catalog.PIXEL_ATTACKS[attack].label for attack in attacks for _ in range(2))],
+        ["Transformation", "Clean", *["Unknowing", "Knowing"] * len(attacks)],
+    ]
+    caption = (
+        f"Mean IoU (%) of the first row's model behind each transformation, on {subject(results)} at ε = "
+        f"{budget(attacked.epsilon.iloc[0])}. The knowing attacker averages its gradient over the transformation."
+    )
+    return Table("transformations", caption, header, body, stubs=1)
+
+
+def _method(results: Segmentation) -> Iterator[str]:
+    settings = results.settings
+    if "data" in results.manifest:
+        data = results.manifest["data"]
+        yield (
+            f"This is the study of Arnab, Miksik and Torr (2018, arXiv:1711.09856) on {results.title}: "
+            f"{len(data['classes'])} classes, and {data['images']['train']:,} training frames whose longer side is "
+            f"{settings['image_size']} pixels. Each model is trained from nothing for "
+            f"{settings['training']['epochs']} epochs. A random model predicts from {settings['draws']} draws, and "
+            f"each gradient averages {settings['gradient_draws']}."
+        )
+    elif defenses := settings.get("defenses"):
+        yield f"Frames reach the model through {listed(defenses)}. The attacks know this."
+    yield (
+        "Void pixels count in neither loss nor score. Mean IoU is over the classes that the scored masks hold, with "
+        "pixels pooled over the frames. An attack can only overstate robustness: a stronger one may find more."
+    )

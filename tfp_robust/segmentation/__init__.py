@@ -1,0 +1,1 @@
+"""Scoring a segmenter: a predictor with a label for every pixel."""
