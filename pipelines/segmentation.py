@@ -27,7 +27,7 @@ def main(arguments: list[str] | None = None) -> None:
     parser = Parser("segmentation", __doc__)
     parser.add_common_options(list(catalog.FRAME_SETS))
     parser.add_run_options()
-    parser.add_list("--classes", "NAME", "of a folder's masks, in the order of their values; or how many there are")
+    parser.add_list("--classes", "NAME", "in the order of their values, without void; or how many there are")
     parser.add_argument(
         "--void", type=int, metavar="N", help="the value of unlabelled pixels (default: 255; 11 in camvid)"
     )

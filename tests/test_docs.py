@@ -10,10 +10,14 @@ from markdown_it import MarkdownIt
 
 from tfp_robust.study.audits import AuditSettings
 from tfp_robust.study.benchmarks import BenchmarkSettings
+from tfp_robust.study.defenses import DefenseSettings
+from tfp_robust.study.detectors import DetectorSettings
+from tfp_robust.study.segmentation_settings import SegmentationSettings
 from tfp_robust.study.settings import Settings, resolve
 
 ROOT = Path(__file__).parent.parent
-SETTINGS = {"paper": Settings, "audit": AuditSettings, "benchmark": BenchmarkSettings}
+CLASSES = Settings, AuditSettings, BenchmarkSettings, DefenseSettings, DetectorSettings, SegmentationSettings
+SETTINGS = {cls.pipeline: cls for cls in CLASSES}
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 

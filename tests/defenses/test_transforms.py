@@ -33,14 +33,14 @@ def test_resize_pad_takes_every_size_and_place_and_no_other():
     patterns = np.stack(
         [
             tf.image.pad_to_bounding_box(tf.image.resize(PHOTO[0], [side, side]), top, left, 32, 32)
-            for side in range(29, 33)
+            for side in range(29, 32)
             for top in range(33 - side)
             for left in range(33 - side)
         ]
     )
     errors = np.array([np.abs(patterns - one).max((1, 2, 3)) for one in changed(ResizePad(), PHOTO.repeat(600, 0))])
     assert errors.min(axis=1).max() < 1e-5
-    assert len(set(errors.argmin(axis=1))) == len(patterns) == 30
+    assert len(set(errors.argmin(axis=1))) == len(patterns) == 29
 
 
 def test_blur_is_scipys():
@@ -148,8 +148,7 @@ def test_deflection_moves_its_share_of_the_pixels_within_its_window():
 
 def test_the_attackers_patterns_are_the_defenses():
     patterns = ResizePad().typical(32)
-    assert (len(patterns), patterns[0], len(ResizePad().typical(331))) == (15, (29, 1, 1), 21)
+    assert (len(patterns), patterns[0], len(ResizePad().typical(331))) == (14, (29, 1, 1), 24)
     shown = under_patterns(Predictor(lambda images, seed: images[None]), patterns)(PHOTO)
-    for (side, top, left), ours in zip(patterns, shown, strict=True):
-        theirs = tf.image.pad_to_bounding_box(tf.image.resize(PHOTO, [side, side]), top, left, 32, 32)
-        np.testing.assert_allclose(ours, theirs, atol=1e-5)
+    theirs = [tf.image.pad_to_bounding_box(tf.image.resize(PHOTO, [n, n]), *place, 32, 32) for n, *place in patterns]
+    np.testing.assert_allclose(shown[0], np.mean(theirs, axis=0), atol=1e-5)

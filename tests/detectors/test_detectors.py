@@ -59,8 +59,7 @@ def auroc(guard, attacked, clean):
 
 @pytest.mark.parametrize("name", ["extra-class", "binary-classifier", "activations", "pca-tail", "pca-cascade"])
 def test_a_detector_that_learns_finds_fgsm_on_new_images(trained, digits, examples, fooling, name):
-    short = {"epochs": 2} if hasattr(catalog.build(name), "epochs") else {}
-    guard = catalog.build(name, **short).fit(trained("cnn"), examples)
+    guard = catalog.build(name).fit(trained("cnn"), examples)
     clean = to_unit(digits.test.images)
     assert auroc(guard, fooling(digits.test, attacks.FGSM()), clean) > 0.95
     assert np.mean(guard.look(clean)[0] == digits.test.labels) > 0.85

@@ -72,7 +72,7 @@ def test_the_crf_is_brute_force_mean_field(steps):
 def test_the_strong_attacks_loss_is_scipys_divergence_without_the_void():
     logits, labels = np.random.default_rng(0).normal(size=(1, 1, 1, 3, 4)).astype(np.float32), np.array([[[2, -1, 0]]])
     theirs = sum(jensenshannon(softmax(logits[0, 0, 0, i]), np.eye(4)[labels[0, 0, i]]) ** 2 for i in (0, 2))
-    assert JensenShannon().loss(logits, labels, labels)[0] == pytest.approx(2 * theirs, rel=1e-4)
+    assert float(JensenShannon().loss(logits, labels, labels)[0]) == pytest.approx(2 * theirs, rel=1e-4)
 
 
 @pytest.mark.parametrize("name", catalog.ARNAB_ATTACKS)

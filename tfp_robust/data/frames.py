@@ -61,6 +61,8 @@ def _pairs(source: Path) -> dict[str, dict[str, tuple[File, File]]]:
 
 def _values(image: Image.Image, origin: str, colors: Sequence[str]) -> np.ndarray:
     """A mask's numbers: its grey values or palette indices, or else its colours' places among `colors`."""
+    if image.mode == "F":
+        raise InputError(f"the mask {origin} has floating-point values: save it with integers")
     if not colors and len(image.getbands()) == 1:
         return np.asarray(image).astype(np.int32)
     red, green, blue = np.moveaxis(np.asarray(image.convert("RGB"), np.int32), -1, 0)
@@ -92,6 +94,17 @@ def _mask(frame: File, mask: File, size: tuple[int, int], classes: int, void: in
     return np.asarray(Image.fromarray(labels.astype(np.int32)).resize(size[::-1], Image.Resampling.NEAREST), np.int16)
 
 
+def _check_palette(mask: File, known: dict[int, list[int]]) -> None:
+    """Tools that shrink files renumber each one's palette, which would shuffle the classes."""
+    if (image := open_image(mask)).mode == "P":
+        for index in np.unique(np.asarray(image)).tolist():
+            color = (image.getpalette() or [])[3 * index : 3 * index + 3]
+            if known.setdefault(index, color) != color:
+                raise InputError(
+                    f"the mask {mask.origin} has another palette than the others: give the setting 'colors'"
+                )
+
+
 def load(
     name: str,
     source: Path | str,
@@ -109,10 +122,13 @@ def load(
     if (count := sum(map(len, pairs.values()))) * shape[0] * shape[1] > MAX_PIXELS:
         raise InputError(f"{count:,} frames of {shape[1]}x{shape[0]} are past the limit of {MAX_PIXELS:,} pixels")
     masks: dict[str, np.ndarray] = {}
+    palette: dict[int, list[int]] = {}
 
     def read(split: str) -> Iterator[tuple[np.ndarray, int, str, str]]:
         for key, (frame, mask) in pairs[split].items():
             masks[key] = _mask(frame, mask, shape, len(classes), void, colors)
+            if not colors:
+                _check_palette(mask, palette)
             progress(len(masks) / count)
             yield (pixels := decode(frame, shape)), 0, key, digest_arrays(pixels)
 
@@ -120,7 +136,12 @@ def load(
     splits = [replace(s, labels=np.stack([masks[key] for key in s.ids.tolist()])) for s in (train, validation, test)]
     for split, purpose, fewest in zip(splits, ("training", "validation", "test"), (2, 1, 1), strict=True):
         if np.count_nonzero(np.bincount(split.labels.ravel() + 1)[1:]) < fewest:
-            raise InputError(f"the {purpose} masks hold under {fewest} classes besides void ({void}): check --void")
+            raise InputError(
+                f"the {purpose} masks hold under {fewest} classes besides void ({void}): check --void, or for masks "
+                'in black and white set colors = ["#000000", "#ffffff"]'
+            )
+    if void < len(classes) and not any(np.any(split.labels == len(classes) - 1) for split in splits):
+        raise InputError(f"no mask has the last class, {classes[-1]!r}: leave void ({void}) out of --classes")
     return Dataset(name, tuple(classes), splits[0], splits[1], splits[2])
 
 

@@ -17,9 +17,9 @@ Pattern = tuple[int, int, int]
 
 @options
 class ResizePad(Defense):
-    """Shrinks an image by a whole number of pixels and pads it with black, so that the model keeps its input size."""
+    """Shrinks an image by one or more pixels and pads it with black, so that the model keeps its input size."""
 
-    smallest: Annotated[Positive, Field(lt=1)] = 299 / 331  # share of the side; at least one pixel less
+    smallest: Annotated[Positive, Field(lt=1)] = 299 / 331  # share of the side
 
     name: ClassVar[str] = "resize-pad"
 
@@ -29,7 +29,7 @@ class ResizePad(Defense):
     def transform(self, images: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
         sizes, (scale, *places) = images.shape[1:3], uniform(images, seed, 3)
         side, shortest = max(sizes), self.shortest(max(sizes))
-        share, matrices = (shortest + tf.floor(scale * (side - shortest + 1))) / side, []
+        share, matrices = (shortest + tf.floor(scale * (side - shortest))) / side, []
         for size, place in zip(sizes, places, strict=True):
             lengths = tf.maximum(tf.round(share * size), 1)
             matrices.append(placed(size, lengths, tf.floor(place * (size - lengths + 1))))
@@ -38,7 +38,7 @@ class ResizePad(Defense):
     def typical(self, side: int) -> list[Pattern]:
         """Up to five sizes, each in the four corners and the middle. The first is the smallest, in the middle."""
         shortest, found = self.shortest(side), []
-        for length in (round(shortest + (side - shortest) * step / 4) for step in range(5)):
+        for length in (round(shortest + (side - 1 - shortest) * step / 4) for step in range(5)):
             room = side - length
             places = [(room // 2, room // 2), (0, 0), (0, room), (room, 0), (room, room)]
             found += [(length, top, left) for top, left in places]
@@ -46,10 +46,12 @@ class ResizePad(Defense):
 
 
 def under_patterns(predictor: Predictor, patterns: Sequence[Pattern]) -> Predictor:
-    """The model behind each of the `patterns` for square images, one after another as draws."""
+    """The model behind all of the `patterns` for square images. Its logits are their mean, so that each one steers."""
 
     def shown(images: tf.Tensor, pattern: Pattern) -> tf.Tensor:
         length, *starts = (tf.fill(tf.shape(images)[:1], float(number)) for number in pattern)
         return separable(images, *(placed(images.shape[1], length, start) for start in starts))
 
-    return Predictor(lambda images, seed: tf.concat([predictor.sample(shown(images, p), seed) for p in patterns], 0))
+    return Predictor(
+        lambda images, seed: tf.reduce_mean([predictor.sample(shown(images, p), seed) for p in patterns], 0)
+    )

@@ -9,11 +9,15 @@ from typing import Any, ClassVar
 import numpy as np
 import tensorflow as tf
 
-from tfp_robust.arrays import Array, by_batch
+from tfp_robust.arrays import Array
 from tfp_robust.data import Split
+from tfp_robust.models.network import Sample
 from tfp_robust.models.saving import FALSE_ALARMS
 from tfp_robust.models.vgg import VGG
 from tfp_robust.predictive import Predictor, check_images, log_mean_probability, traced
+
+TOGETHER = 25
+"""Images that share weight draws. With more, a rate of alarms would be that of one lucky or unlucky set of draws."""
 
 Watch = Callable[[tf.Tensor, tf.Tensor], tuple[tf.Tensor, tf.Tensor]]
 """From images and a seed to the classifier's logits `[draws, batch, classes]` and a score `[batch]`, with gradients."""
@@ -60,6 +64,11 @@ class Guard:
     noise: float = 0.0  # that of one image's score from call to call, near the threshold
     of_sets: Callable[[np.ndarray, int], np.ndarray] | None = None  # from images and a seed to p-values of their sets
 
+    @classmethod
+    def silent(cls, sample: Sample) -> "Guard":
+        """A classifier with no alarm."""
+        return cls(lambda images, seed: (sample(images, seed), tf.zeros(tf.shape(images)[:1])))
+
     @cached_property
     def joint(self) -> Predictor:
         """The logits with the score as one more column, which is how an attack gets both from one pass."""
@@ -73,16 +82,17 @@ class Guard:
     def look(self, images: Array) -> tuple[np.ndarray, np.ndarray]:
         """Each image's predicted class and its score."""
         check_images(images)
-        labels, scores = by_batch(lambda batch: _look(self.joint, batch).numpy(), images).T
+        parts = [_look(self.joint, images[start : start + TOGETHER]) for start in range(0, len(images), TOGETHER)]
+        labels, scores = np.concatenate(parts).T
         return labels.astype(np.int64), scores
 
-    def calibrated(self, harmless: np.ndarray) -> "Guard":
-        """The same, ringing on 5 % of these images. Neither the model nor the detector should have seen them."""
+    def calibrated(self, harmless: np.ndarray, false_alarms: float = FALSE_ALARMS) -> "Guard":
+        """The same, ringing on that share of these images. Neither the model nor the detector should have seen them."""
         first, second = (self.look(harmless)[1] for _ in range(2))
-        near = first + second >= np.quantile(first + second, 1 - 2 * FALSE_ALARMS)
+        near = first + second >= np.quantile(first + second, 1 - 2 * false_alarms)
         noise = float(np.sqrt(np.mean(np.square(first - second)[near]) / 2))
         return replace(
-            self, threshold=float(np.quantile(first, 1 - FALSE_ALARMS)), spread=float(first.std()), noise=noise
+            self, threshold=float(np.quantile(first, 1 - false_alarms)), spread=float(first.std()), noise=noise
         )
 
     def alarm(self, images: Array) -> np.ndarray:

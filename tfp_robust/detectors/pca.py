@@ -12,12 +12,14 @@ from sklearn.svm import LinearSVC
 
 from tfp_robust import models
 from tfp_robust.arrays import by_batch
+from tfp_robust.data import to_unit
 from tfp_robust.detectors.detector import Detector, Examples, Guard, beside, flat
 from tfp_robust.models.blocks import Composed, Folded
 from tfp_robust.models.layers import PointDense
 from tfp_robust.models.vgg import VGG
 from tfp_robust.options import Count, Positive, options
 
+MAX_IMAGES = 20_000
 FLOOR = 1e-7
 """Added to each variance before whitening, since a direction may have none."""
 
@@ -37,7 +39,8 @@ class PCATail(Detector):
     share: Annotated[Positive, Field(le=1)] = 0.25  # of the components
 
     def fit(self, network: VGG, examples: Examples, *, draws: int = 30, seed: int = 0) -> Guard:
-        tail = _whitening(examples.clean, lambda count: slice(int(count * (1 - self.share)), None))
+        images = to_unit(examples.train.sample(MAX_IMAGES, seed).images)  # the tail takes many to estimate
+        tail = _whitening(images, lambda count: slice(int(count * (1 - self.share)), None))
         return beside(network, lambda images, _: tf.math.log(tf.reduce_mean(tf.square(tail(images)), -1) + 1e-12))
 
 
@@ -70,7 +73,7 @@ class PCAReduce(Detector):
         reduced = _Perceptron(front, size=network.size, classes=network.head[-1].units, seed=seed)
         recipe = models.Training(epochs=self.epochs, augmentation=models.Augmentation(shift=0.03, light=0.5))
         models.train(reduced, examples.train, recipe, seed=seed)
-        return Guard(lambda images, seed: (reduced.sample(images, seed, draws=1), tf.zeros(tf.shape(images)[:1])))
+        return Guard.silent(reduced.sampler(1))
 
 
 @options

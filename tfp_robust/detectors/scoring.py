@@ -70,6 +70,7 @@ class Scorer:
             "attempts": attempts,
             "positives": int(outcome.fooled.sum()),
             "detection": self.rings(outcome.scores),
+            "evaded": int(evaded.sum()),
             "evasion": 100 * int(evaded.sum()) / attempts if attempts else None,
             "median_l2": float(np.median(outcome.l2[evaded])) if evaded.any() else None,
         }

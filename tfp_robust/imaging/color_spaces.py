@@ -3,7 +3,7 @@
 import numpy as np
 import tensorflow as tf
 
-LUMA = np.array([0.299, 0.587, 0.114])
+LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 """The weights of ITU-R BT.601."""
 
 _YUV = np.stack([LUMA, ([0, 0, 1] - LUMA) * 0.436010 / 0.886, ([1, 0, 0] - LUMA) * 0.614975 / 0.701])

@@ -30,7 +30,7 @@ RAMP = 0.15
 
 
 def negative_elbo(nll: tf.Tensor, kl: tf.Tensor, *, examples: int, kl_weight: float) -> tf.Tensor:
-    """The loss per training label. This is the only place where the KL divergence is scaled."""
+    """The loss per training image. This is the only place where the KL divergence is scaled."""
     return nll + kl_weight * kl / examples
 
 
@@ -113,7 +113,7 @@ def train(
     stages: Sequence[tuple[Training, AdversarialTraining | None]]
     stages = adversarial.stages(recipe) if adversarial else [(recipe, None)]
     examples, epochs, first = len(data.labels), sum(stage.epochs for stage, _ in stages), 0
-    batches, observed = math.ceil(examples / recipe.batch_size), int(np.sum(data.labels >= 0))
+    batches = math.ceil(examples / recipe.batch_size)
     saved = read_arrays(checkpoint) if checkpoint and checkpoint.exists() else {}
     history = json.loads(str(saved.get("history", "[]")))
     for name, variable in network.named_weights().items() if saved else ():
@@ -124,7 +124,7 @@ def train(
         return step(images, labels, [derive_seed(seed, epoch), batch]).numpy()
 
     for stage, attack in stages:
-        step, variables = make_step(network, stage, attack, observed, batches * stage.epochs, rising=not first)
+        step, variables = make_step(network, stage, attack, examples, batches * stage.epochs, rising=not first)
         begun = first < len(history) < first + stage.epochs  # otherwise the optimizer starts afresh
         state = saved if begun else {name: v.numpy() for name, v in variables.items()}
         run(step, np.arange(min(recipe.batch_size, examples)), 0, 0)  # undone below; keeps compilation off the clock

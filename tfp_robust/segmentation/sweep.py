@@ -1,7 +1,7 @@
 """One segmenter under every attack and budget."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -16,8 +16,9 @@ from tfp_robust.segmentation import metrics
 EPSILONS = tuple(2**power / 255 for power in range(-2, 6))
 """Those of Arnab et al."""
 
+SCORES = ("entropy", "mutual_information")
 THINNING = 4
-"""Entropy is ranked at every fourth pixel of every fourth row."""
+"""Uncertainty is ranked at every fourth pixel of every fourth row."""
 
 
 @dataclass(frozen=True)
@@ -26,33 +27,37 @@ class Look:
 
     counts: np.ndarray
     linf: np.ndarray
-    auroc: float | None = None  # of the entropy, for wrong pixels against right ones
+    uncertainty: dict[str, float] = field(default_factory=dict)  # each score's mean, and its AUROC for wrong pixels
 
 
 class Judge:
     def __init__(self, predictor: Predictor, images: Array, masks: np.ndarray) -> None:
         self.predictor, self.images, self.masks = predictor, images, masks
-        self.classes = predictor(images[:1]).shape[-1]
+        draws, *_, self.classes = predictor(images[:1]).shape
+        self.several = draws > 1
         self.clean = self.look(images)
 
     def look(self, changed: Array) -> Look:
-        counts, wrong, entropy = [], [], []
+        counts, wrong, scores = [], [], []
         for rows in batches(changed):
-            said, masks = self.predictor.predict(changed[rows], "label", "entropy"), self.masks[rows]
+            said, masks = self.predictor.predict(changed[rows], "label", *SCORES), self.masks[rows]
             counts.append(metrics.counts(masks, said["label"], self.classes))
             sampled = np.zeros_like(masks, bool)
             sampled[:, ::THINNING, ::THINNING] = masks[:, ::THINNING, ::THINNING] >= 0
             wrong.append((said["label"] != masks)[sampled])
-            entropy.append(said["entropy"][sampled])
+            scores.append([said[score][sampled] for score in SCORES])
         errors = np.concatenate(wrong)
-        auroc = float(roc_auc_score(errors, np.concatenate(entropy))) if 0 < errors.sum() < len(errors) else None
-        return Look(np.concatenate(counts), distance(changed, self.images, "linf"), auroc)
+        found: dict[str, float] = {}
+        for score, values in zip(SCORES[: 1 + self.several], np.concatenate(scores, axis=1), strict=False):
+            if 0 < errors.sum() < len(errors):
+                found |= {score: float(values.mean()), f"auroc_{score}": float(roc_auc_score(errors, values))}
+        return Look(np.concatenate(counts), distance(changed, self.images, "linf"), found)
 
     def row(
         self, condition: str, look: Look, epsilon: float | None = None, source: str | None = None
     ) -> dict[str, Any]:
         about = {"condition": condition, "source": source, "epsilon": epsilon, "linf_max": float(look.linf.max())}
-        return about | metrics.scores(look.counts, self.clean.counts) | {"auroc": look.auroc}
+        return about | metrics.scores(look.counts, self.clean.counts) | look.uncertainty
 
 
 def sweep(

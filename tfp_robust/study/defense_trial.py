@@ -94,7 +94,8 @@ class Trial:
             ):
                 entries = self._enter(f"{knowledge} {attack}", self.repeat.crafted(attack, threat, *view), threat)
                 self._add(attack, entries, threat, source, knowledge=knowledge)
-            transferred += (entered := [f"{knowledge} {attack}" for attack in strong])
+            entered = [f"{knowledge} {attack}" for attack in strong]
+            transferred += entered * (source != self.name)
             for threat in self.ladder if strong else ():
                 self._add("transfer", ledger.worst(threat, entered), threat, source, knowledge=knowledge)
         if self.name == catalog.PATTERNED:

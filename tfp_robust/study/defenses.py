@@ -9,6 +9,7 @@ from pydantic import BeforeValidator
 from tfp_robust import catalog
 from tfp_robust.auditing import examination
 from tfp_robust.data import Dataset
+from tfp_robust.errors import InputError
 from tfp_robust.files import digest
 from tfp_robust.options import items, names, options
 from tfp_robust.study.audits import DirectSettings
@@ -68,6 +69,8 @@ class DefenseSettings(DirectSettings):
 
 
 def study(settings: DefenseSettings, data: Dataset, progress: Progress) -> tuple[list[str], list[Job]]:
+    if catalog.CONTROL in settings.kinds:
+        raise InputError(f"{catalog.CONTROL} is the black-box attacker's own model, so it cannot be judged here")
     jobs: list[Job] = []
     spelled, records = settings.spelled_out(), []
     common = [

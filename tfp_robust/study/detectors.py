@@ -9,6 +9,7 @@ from pydantic import Field
 from tfp_robust import catalog
 from tfp_robust.auditing.plan import Draws, Epsilons
 from tfp_robust.data import Dataset
+from tfp_robust.errors import InputError
 from tfp_robust.files import digest
 from tfp_robust.options import Count, Positive, names, options
 from tfp_robust.study.detector_trial import RECIPE, judge, substitute
@@ -58,6 +59,8 @@ class DetectorSettings(Settings):
 
 
 def study(settings: DetectorSettings, data: Dataset, progress: Progress) -> tuple[list[str], list[Job]]:
+    if settings.confidence <= settings.method("cw").confidence:
+        raise InputError("the setting 'confidence' is for the confident attack, and must exceed 'attack.cw.confidence'")
     jobs: list[Job] = []
     spelled, records = settings.spelled_out(), []
     common = {k: v for k, v in spelled.items() if k not in ("repeats", "preset", "models", "detectors", "detector")}

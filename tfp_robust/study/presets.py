@@ -140,7 +140,7 @@ _DETECTORS: dict[str, Table] = {
         "attack": {"cw": {"rounds": 3, "steps": 25}},
         "detector": {"pca-reduce": {"components": 25}, "mmd": {"size": 20}},
     },
-    "cpu": {"test_images": 200, "draws": 30, "attack": {"cw": {"steps": 60}}},
+    "cpu": {"test_images": 200, "draws": 30, "attack": {"cw": {"rounds": 4, "steps": 50}}},
     "full": {"fit_images": 20_000, "test_images": 1000, "clean_images": 10_000, "draws": 50, "fbnn_draws": 50},
 }
 

@@ -4,7 +4,7 @@ Each result is a file whose name holds a hash of all that decides it. If the fil
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any, cast
@@ -14,7 +14,7 @@ import pandas as pd
 
 from tfp_robust import catalog, evaluation, models
 from tfp_robust.arrays import Array
-from tfp_robust.attacks import MinimalAttack, Threat
+from tfp_robust.attacks import Attack, MinimalAttack, Threat
 from tfp_robust.data import Dataset, Split, to_unit
 from tfp_robust.files import check_format, derive_seed, digest, locked, read_arrays, write_arrays
 from tfp_robust.models.network import Network
@@ -210,10 +210,10 @@ class Repeat:
         return Condition(name, key, self.attacked, made["images"], facts | evaluation.distances(made["images"], clean))
 
     def crafted(
-        self, name: str, threat: Threat, predictor: Predictor, kind: str, *view: object, **changes: float
+        self, name: str, threat: Threat, predictor: Predictor, kind: str, *view: object, attack: Attack | None = None
     ) -> Array:
-        """The set that the attack `name` makes on a `View`, with `changes` to its settings. A minimal one has no ε."""
-        attack, seed = replace(self.settings.method(name), **changes), self.seed("attack", name)
+        """The set that the attack `name` makes on a `View`, or `attack` in its place. A minimal one has no ε."""
+        attack, seed = attack or self.settings.method(name), self.seed("attack", name)
         clean, labels = to_unit(self.attacked.pixels), self.attacked.labels
 
         def make() -> dict[str, Any]:

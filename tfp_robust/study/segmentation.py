@@ -12,6 +12,7 @@ from tfp_robust.attacks import Threat
 from tfp_robust.data import Dataset, to_unit
 from tfp_robust.evaluation import craft
 from tfp_robust.files import digest, write_sheet
+from tfp_robust.models import CRF
 from tfp_robust.models.segmenters import SCALES
 from tfp_robust.predictive import Predictor
 from tfp_robust.segmentation import metrics
@@ -43,7 +44,7 @@ def study(settings: SegmentationSettings, data: Dataset, progress: Progress) -> 
     jobs: list[Job] = []
     spelled, records = settings.spelled_out(), []
     decisive = map(spelled.get, ("attack", "epsilons", "test_images", "clean_images", "draws", "gradient_draws"))
-    common = [RECIPE, RECIPES, *decisive]
+    common = [RECIPE, RECIPES, CRF(), SCALES, *decisive]
     for index in range(settings.repeats):
         repeat, missing = Repeat(settings, data, index, progress), {}
         for name, kinds in _experiments(settings).items():
@@ -79,7 +80,7 @@ class _Experiments:
     def _made(self, attack: str, view: View, threat: Threat) -> Array:
         """Only the sets that other experiments share are kept on disk."""
         if threat == self.threat:
-            return self.repeat.crafted(attack, threat, *view)
+            return self.repeat.crafted(attack, threat, *view, RECIPE, CRF())
         method, seed = self.settings.method(attack), self.repeat.seed("attack", attack)
         return craft(method, view[0], self.images, self.masks, threat, seed=seed).images
 
@@ -114,7 +115,7 @@ class _Experiments:
         judges, rows = {name: self._judge(name, predictor) for name, (_, predictor) in sides.items()}, []
         rows += [{"model": name} | judge.row("clean", judge.clean) for name, judge in judges.items()]
         for done, (source, (view, _)) in enumerate(sides.items(), 1):
-            for attack in self.transferred:
+            for attack in self.settings.attacks if experiment == "transformations" else self.transferred:
                 made = self._made(attack, view, self.threat)
                 for name, judge in judges.items():
                     rows.append({"model": name} | judge.row(attack, judge.look(made), self.threat.epsilon, source))

@@ -88,10 +88,12 @@ def _method(results: Defenses) -> Iterator[str]:
         f"The knowing attacker runs the audit's attacks in L∞: APGD of {settings['steps']} steps, the Square Attack "
         f"with {settings['queries']:,} queries, and noise. It also keeps what any other attack finds within the "
         f"budget. A random model predicts from {settings['draws']} draws. Each gradient averages "
-        f"{settings['gradient_draws']}, or {settings['fbnn_draws']} for an F-BNN, and goes straight through JPEG."
+        f"{settings['gradient_draws']}, or {settings['fbnn_draws']} for an F-BNN, and goes straight through JPEG. "
+        "A model that gives several draws also meets APGD on their mean logits."
     )
     if attack := settings.get("adversarial"):
         yield (
             f"Adversarial training goes on from the plain model for {attack['epochs'] + attack['settle']} epochs, on "
-            f"{attack['steps']}-step PGD at ε = {budget(attack['epsilon'])}."
+            f"{attack['steps']}-step PGD at up to ε = {budget(attack['epsilon'])}. An audit's models of the same names "
+            "have a recipe of their own."
         )

@@ -48,8 +48,9 @@ class Defenses(Examined):
         return self.accuracy(model, ATTACKERS[knowledge][0], epsilon, knowledge=knowledge)
 
     def reference(self, model: str) -> str:
-        """What a gain is measured from: the same model with no defense, or else the CNN."""
-        return model.partition("+")[0] if "+" in model else catalog.SOURCE
+        """What a gain is measured from: the same model with no defense or with no step left out, or else the CNN."""
+        kind = catalog.subject(model).kind
+        return catalog.SOURCE if kind == model else kind
 
     def gain_under(self, model: str, knowledge: str, epsilon: float) -> Estimate:
         return self.gain(model, ATTACKERS[knowledge][0], epsilon, self.reference(model), knowledge=knowledge)

@@ -33,8 +33,9 @@ def headline(results: Defenses) -> Table:
     attacked = [(f"L∞ ε = {budget(e)}", heading) for e in results.shown for _, heading in ATTACKERS.values()]
     caption = (
         f"Accuracy (%) on {subject(results)}; clean accuracy is on {scored(results):,}. The black-box attacker has "
-        "only another CNN. The unknowing one has the weights and not the defense. Both send the more harmful of PGD "
-        "and MIM. The knowing one has everything, and its worst case, with a 95 % interval, is the figure to cite."
+        "only another CNN. The unknowing one has the weights, but not a defense if there is one. Both send the more "
+        "harmful of PGD and MIM. The knowing one has everything, and its worst case, with a 95 % interval, is the "
+        "figure to cite."
     )
     return by_model(results, "headline", caption, [("", "Clean"), *attacked, ("", "Checks")], cells)
 
@@ -53,7 +54,8 @@ def gains(results: Defenses) -> Table:
     columns = [("", "Clean"), *((f"L∞ ε = {budget(epsilon)}", ATTACKERS[k][1]) for k, epsilon in cases)]
     caption = (
         f"Gains in points on {results.title}, with paired 95 % intervals. A model behind a defense is compared with "
-        "itself without it, and any other with the CNN."
+        "itself without it, and any other with the CNN. The colour ensemble with a step left out, which is not "
+        "trained again, is compared with the whole."
     )
     return by_model(results, "gains", caption, columns, cells, only=set(results.models) - {catalog.SOURCE})
 
@@ -90,10 +92,11 @@ def their_attacks(results: Defenses, knowledge: str, measure: str = "accuracy") 
         "black-box": "another CNN",
         "grey-box": "the model without its defense, which for the colour ensemble is its four networks with no "
         "denoising and no second pass",
-        "white-box": "the whole model. These attacks are weaker than the knowing attacker's",
+        "white-box": "the whole model",
     }
     caption = (
-        f"Accuracy (%) on {subject(results)} under {knowledge} attacks, made on {made_on[knowledge]}."
+        f"Accuracy (%) on {subject(results)} under {knowledge} attacks, made on {made_on[knowledge]}. "
+        "Those with no budget stop just across the boundary, so they hardly transfer."
         if measure == "accuracy"
         else f"Size of the {knowledge} attacks on {results.title}: the L₂ norm of the change over the image's, "
         "as a median over the successes. Gowda and Yuan's lie between 0.02 and 0.05."
@@ -122,8 +125,8 @@ def patterns(results: Defenses) -> Table:
     caption = (
         f"Resizing and padding in front of the CNN: accuracy (%) on {subject(results)} of the model that was attacked, "
         "and of the defended one on the same images. The vanilla attack is on the bare CNN, and the next two are on "
-        "one fixed pattern and on an ensemble of them. The one-pixel attacks are on an image that is one pixel "
+        "one fixed pattern and on the mean logits of many. The one-pixel attacks are on an image that is one pixel "
         "smaller and lies in a corner; it is then put in another corner, or not shrunk. C&W and DeepFool have no "
-        "budget, and stop just across the boundary."
+        f"budget, and stop just across the boundary. The defense averages {results.settings['draws']} patterns."
     )
     return Table("resize-pad", caption, [["", "", *groups], ["Scenario", "", *labels]], body)

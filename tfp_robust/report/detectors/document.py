@@ -32,17 +32,14 @@ def _findings(results: Detectors) -> Iterator[str]:
             "C&W with no knowledge of the alarm already fools the model unnoticed on at least half of the images for "
             f"{listed(stopped)}, so no better-informed attack was run on those."
         )
-    known = {s: found for s in results.subjects if (found := results.evasion(s, "perfect"))}
-    if known:
-        best = min(known, key=known.__getitem__)
-        extra = {s: results.at(s, "perfect").extra_l2.mean() for s in known}
+    known = {s: results.at(s, "perfect").mean(numeric_only=True) for s in results.subjects}
+    if alarms := {s: row for s, row in known.items() if row.extra_l2 > -100 and s.detector != "pca-reduce"}:
+        evasions = [row.evasion for row in alarms.values()]
+        costs = sorted(alarms, key=lambda s: -alarms[s].extra_l2)
         yield (
-            f"Against the attacker who knows the alarm, {best.label} holds best: {with_interval(known[best])} % of the "
-            "rightly classified images are turned wrong with no alarm."
-            + "".join(
-                f" Evasion costs most for {s.label}, with {extra[s]:.0f} % more L₂ distortion than a bare error."
-                for s in sorted((s for s in extra if extra[s] > 0), key=extra.__getitem__)[-1:]
-            )
+            f"On the alarms that were attacked with perfect knowledge, {min(evasions):.0f} to {max(evasions):.0f} % of "
+            "the rightly classified images are turned wrong unnoticed. That takes this much more L₂ distortion than a "
+            f"bare error: {listed([f'{alarms[s].extra_l2:z.0f} % ({s.label})' for s in costs])}."
         )
 
 
@@ -60,7 +57,8 @@ def _cell(results: Detectors, subject: Subject, case: str, measure: str, form: s
     rows = results.at(subject, case)
     text = mean_of(rows[measure], form)
     of_all = measure in ("evasion", "positives") or case == "clean"
-    return text if of_all or text == NONE or rows.positives.sum() >= FEW else f"({text})"
+    basis = rows.evaded if measure.endswith("_l2") else rows.positives
+    return text if of_all or text == NONE or basis.sum() >= FEW else f"({text})"
 
 
 def _subject(results: Detectors) -> str:
@@ -79,7 +77,12 @@ def _headline(results: Detectors) -> Table:
         found = []
         for case in attackers:
             estimate = results.evasion(subject, case)
-            found.append(with_interval(estimate, ".0f") if estimate else NONE)
+            one_test = subject.detector == "mmd"
+            found.append(
+                with_interval(estimate, ".0f")
+                if estimate and not one_test
+                else _cell(results, subject, case, "evasion", ".0f")
+            )
             found.append(_cell(results, subject, case, "extra_l2", "+z.0f"))
         return found
 
@@ -87,7 +90,8 @@ def _headline(results: Detectors) -> Table:
         f"C&W on {_subject(results)}, by the attacker's knowledge of the alarm. Evades is the share of the rightly "
         "classified images that are turned wrong with no alarm (%), with a 95 % interval. Extra is the median L₂ "
         "distortion of those over that of plain C&W on the unguarded model, less one (%). A dash marks an attack that "
-        "was not needed, or that never got through."
+        f"was not needed, or that never got through. Brackets mark a median of fewer than {FEW} images. MMD lets all "
+        "successes through or none."
     )
     columns = [(group, measure) for group in attackers.values() for measure in ("Evades", "Extra")]
     return _table(results, "headline", caption, columns, cells)
@@ -115,8 +119,8 @@ def _simple(results: Detectors) -> Table:
 
 
 def _carlini_wagner(results: Detectors) -> Table:
-    measures = {"positives": ("Errors", ".0f"), "auroc": ("AUROC", ".2f"), "detection": ("Caught", ".0f")}
-    measures["median_l2"] = "L₂", ".2f"
+    measures = {"positives": ("Errors", ".0f"), "auroc": ("AUROC", ".2f"), "auroc_clean": ("Clean", ".2f")}
+    measures["detection"] = "Caught", ".0f"
     attackers = _attackers(results)
 
     def cells(subject: Subject) -> list[str]:
@@ -124,8 +128,8 @@ def _carlini_wagner(results: Detectors) -> Table:
 
     columns = [(group, label) for group in attackers.values() for label, _ in measures.values()]
     caption = (
-        f"C&W on {_subject(results)}, by the attacker's knowledge: its errors, their AUROC, the share caught at the "
-        "threshold for 5 % false alarms (%), and the median L₂ distance of those that got through."
+        f"C&W on {_subject(results)}, by the attacker's knowledge: its errors, their AUROC against all harmless "
+        "images and against clean ones alone, and the share caught at the threshold for 5 % false alarms (%)."
     )
     return _table(results, "carlini-wagner", caption, columns, cells)
 
@@ -139,7 +143,9 @@ def _method(results: Detectors) -> Iterator[str]:
         f"Random models take {settings['draws']} draws, and an F-BNN {settings['fbnn_draws']}."
     )
     yield (
-        "With zero knowledge the attacker has the classifier and knows of no alarm. With perfect knowledge it has "
-        "both, and sends the nearest image that got through in any of its attempts. With limited knowledge it attacks "
-        "a classifier and a detector of its own, trained in the same way from other seeds. C&W has no budget."
+        "With zero knowledge the attacker has the unguarded model, which the extra class and PCA reduction replace. "
+        "With perfect knowledge it has the deployed classifier and its alarm, "
+        "and sends the nearest image that got through in any of its attempts. With limited knowledge it attacks "
+        "a classifier and a detector of its own, trained in the same way from other seeds, and lowers κ "
+        "where it fails. C&W has no budget."
     )

@@ -14,8 +14,8 @@ from tfp_robust.report.text import mean_of
 
 COLUMNS = (
     *FIRST_COLUMNS,
-    *("detector", "knowledge", "confidence", "attempts", "positives", "auroc", "auroc_clean", "detection"),
-    *("evasion", "median_l2", "extra_l2", "false_alarms_clean", "false_alarms_noisy"),
+    *("detector", "knowledge", "confidence", "attempts", "positives", "evaded", "auroc", "auroc_clean", "detection"),
+    *("evasion", "median_l2", "extra_l2", "source_evasion", "false_alarms_clean", "false_alarms_noisy"),
 )
 CASES = {
     "fgsm": "FGSM",
@@ -50,7 +50,7 @@ class Detectors(Stored):
     @property
     def rows(self) -> pd.DataFrame:
         """The contents of results.csv."""
-        return self._all[list(COLUMNS)].astype({"attempts": "Int64", "positives": "Int64"})
+        return self._all[list(COLUMNS)].astype(dict.fromkeys(["attempts", "positives", "evaded"], "Int64"))
 
     @property
     def roc(self) -> pd.DataFrame:
@@ -71,10 +71,6 @@ class Detectors(Stored):
     def evasion(self, subject: Subject, case: str) -> Estimate | None:
         rows = self.at(subject, case).dropna(subset="evasion")
         return share(rows.evasion.to_numpy(), rows.attempts.to_numpy(int)) if len(rows) else None
-
-    def knowing(self, subject: Subject) -> str:
-        """The case of the best-informed attack with little distortion: the first, where that sufficed."""
-        return "perfect" if len(self.at(subject, "perfect")) == len(self.at(subject, "zero")) else "zero"
 
     def __str__(self) -> str:
         width = max(len(subject.label) for subject in self.subjects) + 2

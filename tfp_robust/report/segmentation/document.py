@@ -93,19 +93,17 @@ def _attacks(results: Segmentation, epsilon: float) -> Table:
 
 
 def _uncertainty(results: Segmentation, epsilon: float) -> Table:
-    attacks = results.settings["attacks"]
-
-    def cells(kind: str) -> list[str]:
-        found = [results.direct(kind, "clean"), *(results.direct(kind, attack, epsilon) for attack in attacks)]
-        return [mean_of(rows.auroc, ".2f") for rows in found]
-
+    attacks, body = results.settings["attacks"], []
+    for score in ("entropy", "mutual_information"):
+        for kind, model in results.models.items():
+            found = [results.direct(kind, "clean"), *(results.direct(kind, attack, epsilon) for attack in attacks)]
+            if any(rows[score].notna().any() for rows in found):
+                body.append([catalog.SCORES[score], model.label, *(mean_of(r[f"auroc_{score}"], ".2f") for r in found)])
     caption = (
-        f"AUROC of a pixel's entropy, for wrong pixels against right ones, on {subject(results)}: clean, and at "
+        f"AUROC of a pixel's uncertainty, for wrong pixels against right ones, on {subject(results)}: clean, and at "
         f"ε = {budget(epsilon)}. Below 0.5 the wrong pixels are the more certain."
     )
-    return _table(
-        results, "uncertainty", caption, [["Model", "Clean", *map(results.conditions.__getitem__, attacks)]], cells
-    )
+    return Table("uncertainty", caption, [["Score", "", "Clean", *map(results.conditions.__getitem__, attacks)]], body)
 
 
 def _clean(results: Segmentation) -> Table:
@@ -119,10 +117,9 @@ def _clean(results: Segmentation) -> Table:
 
     count = results.direct(next(iter(results.models)), "clean-test").n.iloc[0]
     caption = f"Mean IoU, pixel accuracy and each class's IoU (%) on {count:,} clean test frames of {results.title}."
-    names = [
-        classes[label][:12] if classes[label].isascii() and classes[label].isprintable() else f"#{label}"
-        for label in shown
-    ]
+    plain = all(name.isascii() and name.isprintable() and len(name) <= 16 for name in classes)
+    names = [classes[label] if plain else f"#{label}" for label in shown]
+    caption += " Classes count from 0, in the order that they were given." * (not plain)
     return _table(results, "clean", caption, [["Model", "Mean IoU", "Accuracy", *names]], cells)
 
 
@@ -150,12 +147,14 @@ def _method(results: Segmentation) -> Iterator[str]:
     if "data" in results.manifest:
         data = results.manifest["data"]
         yield (
-            f"This is the study of Arnab, Miksik and Torr (2018, arXiv:1711.09856) on {results.title}: "
-            f"{len(data['classes'])} classes, and {data['images']['train']:,} training frames whose longer side is "
-            f"{settings['image_size']} pixels. Each model is trained from nothing for "
-            f"{settings['training']['epochs']} epochs. A random model predicts from {settings['draws']} draws, and "
-            f"each gradient averages {settings['gradient_draws']}."
+            f"This is the study of Arnab, Miksik and Torr (2018, arXiv:1711.09856) on {results.title}, with "
+            f"{len(data['classes'])} classes and a longer side of {settings['image_size']} pixels. Networks are "
+            f"trained from nothing on {min(data['images']['train'], settings['train_images'] or 2**31):,} frames for "
+            f"{settings['training']['epochs']} epochs. A random model or transformation predicts from "
+            f"{settings['draws']} draws, and each gradient averages {settings['gradient_draws']}."
         )
+        if "fcn8s-crf" in results.models:
+            yield "The CRF has fixed settings, on FCN-8s's weights. Its worst case includes APGD made on FCN-8s alone."
     elif defenses := settings.get("defenses"):
         yield f"Frames reach the model through {listed(defenses)}. The attacks know this."
     yield (

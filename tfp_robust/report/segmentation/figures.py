@@ -63,37 +63,43 @@ def side_label(name: str) -> str:
     )
 
 
-def matrix(results: Segmentation, experiment: str, attack: str, measure: str = "miou_ratio") -> pd.DataFrame:
+def matrix(results: Segmentation, experiment: str, attack: str) -> pd.DataFrame:
     """What is attacked down the side, and what is judged along the top."""
     rows = results.rows[(results.rows.experiment == experiment) & (results.rows.condition == attack)]
-    return rows.pivot_table(measure, "source", "model", sort=False, dropna=False)
+    names = rows.model.unique()
+    return rows.pivot_table("miou", "source", "model").reindex(index=names, columns=names)
 
 
 def transfer(results: Segmentation, experiment: str) -> Plot:
     rows = results.rows[results.rows.experiment == experiment].dropna(subset="epsilon")
     attacks, labels = list(rows.condition.unique()), list(map(side_label, rows.model.unique()))
+    clean = (
+        results.rows.query("experiment == @experiment and condition == 'clean'")
+        .groupby("model", sort=False)
+        .miou.mean()
+    )
     count = -(-len(attacks) // 2)
-    figure = Figure((COLUMN_INCHES, 0.95 + 1.3 * count), layout="constrained")
+    figure = Figure((COLUMN_INCHES, 0.95 + (0.35 + 0.135 * len(labels)) * count), layout="constrained")
     grid = figure.subplots(count, min(len(attacks), 2), sharex=True, sharey=True, squeeze=False).ravel()
     for axes, attack in zip(grid, attacks, strict=False):
-        values = 100 * matrix(results, experiment, attack).to_numpy()
-        axes.imshow(values, cmap="Blues", vmin=0, vmax=130, aspect="auto")
+        values = np.vstack([clean, matrix(results, experiment, attack)])
+        axes.imshow(values, cmap="Blues", vmin=0, vmax=1.3 * clean.max(), aspect="auto")
         for (y, x), value in np.ndenumerate(values):
-            color = "white" if value > 75 else "black"
+            color = "white" if value > 0.75 * clean.max() else "black"
             axes.text(x, y, f"{value:.0f}", ha="center", va="center", fontsize=6, color=color)
         axes.set_title(catalog.PIXEL_ATTACKS[attack].label)
         axes.set_xticks(range(len(labels)), labels, rotation=90, fontsize=6)
-        axes.set_yticks(range(len(labels)), labels, fontsize=6)
+        axes.set_yticks(range(len(labels) + 1), ["No attack", *labels], fontsize=6)
         axes.tick_params(length=0)
         axes.spines[:].set_visible(False)
     for axes in grid[len(attacks) :]:
         axes.set_visible(False)
     caption = (
-        f"{EXPERIMENTS[experiment]}: mean IoU in per cent of the clean one, on {subject(results)} at ε = "
+        f"{EXPERIMENTS[experiment]}: mean IoU (%) on {subject(results)} at ε = "
         f"{budget(rows.epsilon.iloc[0])}. A row is what the attack was made on, and a column what was scored."
     )
     if experiment == "transformations":
-        caption += " The first row's attacker knows of none, and the others average over their own transformation."
+        caption += " The second row's attacker knows of none, and the others average over their own transformation."
     return Plot(f"transfer-{experiment}", caption, figure)
 
 

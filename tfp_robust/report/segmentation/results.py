@@ -8,7 +8,18 @@ from tfp_robust import catalog
 from tfp_robust.report.stored import FIRST_COLUMNS, Stored
 from tfp_robust.report.text import budget
 
-COLUMNS = (*FIRST_COLUMNS, "experiment", "miou", "miou_ratio", "ratio_low", "ratio_high", "auroc")
+COLUMNS = (
+    *FIRST_COLUMNS,
+    "experiment",
+    "miou",
+    "miou_ratio",
+    "ratio_low",
+    "ratio_high",
+    "entropy",
+    "auroc_entropy",
+    "mutual_information",
+    "auroc_mutual_information",
+)
 
 
 class Segmentation(Stored):
