@@ -21,7 +21,7 @@ from tfp_robust.study.records import store
 from tfp_robust.study.repeat import RECIPES, Repeat
 
 MODELS = ("bnn-flipout", "fbnn-bbb", "resnet", "color-ensemble", "cnn-adv", "resnet-adv", "color-ensemble-adv")
-DEFENDED = (*(f"cnn+{name}" for name in catalog.DEFENSES), "bnn-flipout+resize-pad", "cnn-adv+pixel-deflection")
+DEFENDED = (*(f"cnn+{name}" for name in catalog.DEFENSES), "bnn-flipout+resize-pad")
 ATTACKS = ("fgsm", "bim", "cw", "deepfool", "rand-fgsm", "jsma")
 
 
