@@ -1,10 +1,11 @@
 import json
 import shutil
+import zlib
 
 import numpy as np
 import pytest
 
-from tfp_robust import models
+from tfp_robust import catalog, models
 from tfp_robust.errors import InputError
 
 
@@ -54,3 +55,21 @@ def test_pickled_or_cut_weights_are_refused(folder):
 def test_a_study_folder_is_answered_with_one_of_its_models(folder):
     with pytest.raises(InputError, match=r"such as .*model"):
         models.load(folder.parent)
+
+
+def answer_under_named_weights(kind):
+    """Each weight is filled from its name, so a layer that is renamed, reshaped or moved changes the answer."""
+    size = (16, 24) if kind in catalog.SEGMENTERS else 16
+    network = models.build(kind, size=size, classes=3, architecture=models.Architecture(width=1 / 16))
+    for name, weight in network.named_weights().items():
+        waves = np.sin(zlib.crc32(name.encode()) % 1000 + np.arange(np.prod(weight.shape)) ** 2.0).reshape(weight.shape)
+        scaled = 2 * waves / np.prod(weight.shape[:-1]) ** 0.5 if len(weight.shape) > 1 else 0.2 * waves
+        weight.assign(scaled + name.endswith(("gamma", "variance")) - 30 * name.endswith("scale"))
+    image = np.sin(np.arange(np.prod(network.image_shape)) / 7, dtype=np.float32).reshape(1, *network.image_shape)
+    return np.reshape(network.sample(0.5 + 0.4 * image, [0, 0], draws=1), (-1, 3)).mean(axis=0).tolist()
+
+
+@pytest.mark.parametrize("kind", ["resnet", "color-ensemble", *catalog.SEGMENTERS])
+def test_released_layouts_of_the_other_networks_hold(root, kind):
+    expected = json.loads((root / "tests/models/format-1/layouts.json").read_text())[kind]
+    np.testing.assert_allclose(answer_under_named_weights(kind), expected, rtol=2e-3, atol=2e-3)
