@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 from tfp_robust import catalog
-from tfp_robust.report import Audit, Benchmark, Results
+from tfp_robust.report import Audit, Benchmark, Defenses, Results
 
 
 @pytest.mark.parametrize("dataset", ["gtsrb", "planesnet"])
@@ -68,3 +68,20 @@ def test_the_documented_speed_is_the_published_one_and_cost_no_strength(root):
         pd.read_csv(folder / "full.csv", index_col="model").loc[list(catalog.PAPER_MODELS)].filter(like="hours").sum()
     )
     assert " | ".join(f"{value:.0f}" for value in [*hours, hours.sum()]) in page
+
+
+def test_the_documented_defenses_are_the_published_ones(root):
+    results, page = (
+        Defenses.read(root / "reports/published-gtsrb/defenses"),
+        (root / "docs/defenses.md").read_text("utf-8"),
+    )
+    lines = re.findall(r"(?m)^\| `([a-z+-]+)` \| ([\d.| ]+) \|$", page)
+    assert results.trusted
+    assert len(lines) == 12
+    plain = [name for name, model in results.models.items() if not model.adversarial]
+    for who in ("grey-box", "white-box"):
+        best = max(results.under(name, who, 8 / 255).value for name in plain)
+        assert f"{best:.1f} % against" in (root / "README.md").read_text("utf-8")
+    for name, cells in lines:
+        attacked = (results.under(name, who, steps / 255) for steps in (2, 8) for who in ("grey-box", "white-box"))
+        assert cells == " | ".join(f"{found.value:.1f}" for found in (results.accuracy(name, "clean-test"), *attacked))

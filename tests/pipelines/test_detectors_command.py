@@ -33,7 +33,7 @@ def test_the_study_stops_where_zero_knowledge_wins_but_never_for_uncertainty(com
         stops = own.evasion.iloc[0] >= 50 and name != "softmax-entropy"
         assert own.knowledge.tolist() == ["zero", "zero", "perfect", "limited"][: 2 if stops else 4]
         assert stops or own.evasion.iloc[2] >= own.evasion.iloc[:2].max()
-        stopped += [name] * stops
+        stopped += [name] if stops else []
     assert {"mmd"} <= set(stopped) <= {"mmd", "pca-tail"}
     assert rows.query("detector == 'pca-reduce'").auroc.isna().all()
     assert set(rows.query("knowledge == 'limited'").source) == {"cnn-substitute"}

@@ -121,7 +121,7 @@ def test_a_full_disk_gets_one_line_and_leaves_the_report(study, copy, tiny_confi
         (["--config", "none.toml"], "none.toml: No such file"),
         (["--dataset", "planesnet"], "kaggle.com"),
         (["--data", "."], "--dataset"),
-        (["--attacks", "pgd,jsma"], "'jsma'"),
+        (["--attacks", "pgd,ead"], "'ead'"),
     ],
 )
 def test_bad_input_stops_before_anything_is_written(tmp_path, monkeypatch, arguments, message):

@@ -1,6 +1,6 @@
 import json
 import shutil
-from itertools import product
+from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -12,6 +12,9 @@ from tfp_robust.report import Results, rebuild
 from tfp_robust.report.paper import tables
 from tfp_robust.report.table import Bold
 from tfp_robust.report.text import markdown
+
+REPORTS = Path(__file__).parents[2] / "reports"
+PUBLISHED = sorted(path.parent.relative_to(REPORTS).as_posix() for path in REPORTS.glob("published-*/*/manifest.json"))
 
 
 @pytest.fixture
@@ -63,7 +66,7 @@ def test_text_stays_text_in_markdown(text):
 def rebuilt(root, start, tmp_path_factory):
     """The published reports, made again from their records by a process that cannot import TensorFlow."""
     out = tmp_path_factory.mktemp("rebuilt")
-    for source in root.glob("reports/published-*/*/"):
+    for source in (root / "reports" / name for name in PUBLISHED):
         shutil.copytree(source / "records", out / source.relative_to(root) / "records")
         shutil.copy(source / "manifest.json", out / source.relative_to(root))
     script = "import sys; sys.modules['tensorflow'] = None; from pipelines.report import main; main()"
@@ -73,32 +76,16 @@ def rebuilt(root, start, tmp_path_factory):
     return out
 
 
-@pytest.mark.parametrize(
-    ("dataset", "pipeline"), [*product(["gtsrb", "planesnet"], ["paper", "audit"]), ("speed", "benchmark")]
-)
-def test_published_reports_follow_from_their_records(root, rebuilt, dataset, pipeline):
+@pytest.mark.parametrize("name", PUBLISHED)
+def test_published_reports_follow_from_their_records_and_compile(root, rebuilt, compile_report, name):
     def texts(base):
-        folder = base / f"reports/published-{dataset}/{pipeline}"
-        return {
-            path.name: path.read_text("utf-8")
-            for path in folder.rglob("*")
-            if path.suffix in (".tex", ".md", ".csv", ".toml")
-        }
+        paths = (base / "reports" / name).rglob("*")
+        return {path.name: path.read_text("utf-8") for path in paths if path.suffix in (".tex", ".md", ".csv", ".toml")}
 
-    assert {"paper": "paper-attacks-0.10.tex", "audit": "headline.tex", "benchmark": "speed.tex"}[pipeline] in texts(
-        rebuilt
-    )
+    assert {"results.csv", "report.tex"} < set(texts(rebuilt))
     assert texts(rebuilt) == texts(root)
-
-
-@pytest.mark.parametrize(("dataset", "figure"), [("gtsrb", "(96.28)"), ("planesnet", "(98.19)")])
-def test_published_reports_compile_with_the_papers_figures(rebuilt, compile_report, dataset, figure):
-    assert figure in compile_report(rebuilt / f"reports/published-{dataset}/paper")
-
-
-@pytest.mark.parametrize("dataset", ["gtsrb", "planesnet"])
-def test_published_audits_compile(rebuilt, compile_report, dataset):
-    assert "Findings" in compile_report(rebuilt / f"reports/published-{dataset}/audit")
+    papers = {"published-gtsrb/paper": "(96.28)", "published-planesnet/paper": "(98.19)"}
+    assert papers.get(name, "Set-up") in compile_report(rebuilt / "reports" / name)
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from tfp_robust.report.defenses import tables
 from tfp_robust.report.defenses.results import ATTACKERS, Defenses
 from tfp_robust.report.document import Document, Outline, files, rerun, set_up
 from tfp_robust.report.plot import COLUMN_INCHES, Plot
-from tfp_robust.report.text import budget, listed, with_interval
+from tfp_robust.report.text import MINUS, budget, listed
 
 
 def document(results: Defenses) -> Document:
@@ -41,18 +41,17 @@ def _findings(results: Defenses) -> Iterator[str]:
         left = results.under(catalog.SOURCE, "white-box", epsilon).value
         sentences = [f"At ε = {budget(epsilon)} the undefended CNN keeps {left:.1f} %."]
         for knowledge, who in (("grey-box", "does not know of it"), ("white-box", "knows it")) if defended else ():
-            gains = {name: results.gain_under(name, knowledge, epsilon) for name in defended}
-            best = max(gains, key=gains.__getitem__)
+            gains = [results.gain_under(name, knowledge, epsilon) for name in defended]
             sentences.append(
-                f"Against an attacker who {who}, the defense that gains most is {results.models[best].label}, with "
-                f"{with_interval(gains[best], '+.1f')} points, and {sum(gain.low > 0 for gain in gains.values())} of "
-                f"the {len(gains)} have an interval above zero."
+                f"Against an attacker who {who}, the defenses gain from {min(gains).value:+z.1f} to "
+                f"{max(gains).value:+z.1f} points, and {sum(gain.low > 0 for gain in gains)} of the {len(gains)} have "
+                "an interval above zero.".replace("-", MINUS)
             )
         if trained:
             kept = [
                 f"{results.under(n, 'white-box', epsilon).value:.1f} % ({results.models[n].label})" for n in trained
             ]
-            sentences.append(f"Adversarial training leaves the knowing attacker {listed(kept)}.")
+            sentences.append(f"With adversarial training, the worst case is {listed(kept)}.")
         yield " ".join(sentences)
     if not results.trusted:
         yield f"Checks failed for {results.failures.model.nunique()} of the models, whose accuracy may be lower still."

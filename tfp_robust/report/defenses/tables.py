@@ -88,6 +88,7 @@ def their_attacks(results: Defenses, knowledge: str, measure: str = "accuracy") 
     epsilons = results.budgets(THEIR_BUDGET, *[results.shown[0]] * (measure == "accuracy"))
     cases = _cases(results.rows[results.rows.knowledge == knowledge], results.settings["attacks"], epsilons)
     form = ".1f" if measure == "accuracy" else ".3f"
+    failed = "Any accuracy that is left with no budget shows that the attack failed, and not that the model holds."
     made_on = {
         "black-box": "another CNN",
         "grey-box": "the model without its defense, which for the colour ensemble is its four networks with no "
@@ -96,7 +97,11 @@ def their_attacks(results: Defenses, knowledge: str, measure: str = "accuracy") 
     }
     caption = (
         f"Accuracy (%) on {subject(results)} under {knowledge} attacks, made on {made_on[knowledge]}. "
-        "Those with no budget stop just across the boundary, so they hardly transfer."
+        + (
+            failed
+            if knowledge == "white-box"
+            else "Those with no budget stop at the boundary, so they hardly transfer."
+        )
         if measure == "accuracy"
         else f"Size of the {knowledge} attacks on {results.title}: the L₂ norm of the change over the image's, "
         "as a median over the successes. Gowda and Yuan's lie between 0.02 and 0.05."
