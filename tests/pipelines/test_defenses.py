@@ -83,7 +83,7 @@ def test_the_colour_ensemble_learns_and_exports(tmp_path, digits):
 
 def test_the_default_covers_every_defense_and_ablation():
     settings = resolve(None, DefenseSettings)
-    assert len(settings.subjects) == 19
+    assert len(resolve(None, DefenseSettings, preset="cpu").subjects) == len(settings.subjects) + 3 == 19
     assert json.dumps(settings.spelled_out()["defense"]["jpeg"]) == '{"lowest": 50, "highest": 100}'
 
 

@@ -69,6 +69,7 @@ _AUDIT: dict[str, Table] = {
 
 _DEFENSES: dict[str, Table] = {
     "quick": {
+        "models": ["bnn-flipout", "resnet", "color-ensemble", "cnn-adv"],
         "epsilons": ["8/255", 0.1],
         "clean_images": 500,
         "test_images": 40,
