@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 from tfp_robust import catalog
-from tfp_robust.report import Audit, Benchmark, Defenses, Results
+from tfp_robust.report import Audit, Benchmark, Defenses, Detectors, Results
 
 
 @pytest.mark.parametrize("dataset", ["gtsrb", "planesnet"])
@@ -85,3 +85,14 @@ def test_the_documented_defenses_are_the_published_ones(root):
     for name, cells in lines:
         attacked = (results.under(name, who, steps / 255) for steps in (2, 8) for who in ("grey-box", "white-box"))
         assert cells == " | ".join(f"{found.value:.1f}" for found in (results.accuracy(name, "clean-test"), *attacked))
+
+
+def test_the_documented_detectors_are_the_published_ones(root):
+    results = Detectors.read(root / "reports/published-gtsrb/detectors")
+    lines = re.findall(r"(?m)^\| `([a-z-]+)` \| ([\d| ]+) \|$", (root / "docs/detectors.md").read_text("utf-8"))
+    assert len(lines) == 6
+    for name, cells in lines:
+        subject = [subject for subject in results.subjects if subject.detector == name][-1]
+        caught = [results.at(subject, case).detection for case in ("fgsm", "jsma", "zero", "confident")]
+        perfect = results.at(subject, "perfect")
+        assert cells == " | ".join(f"{values.mean():.0f}" for values in (*caught, perfect.evasion, perfect.extra_l2))

@@ -129,7 +129,8 @@ def _carlini_wagner(results: Detectors) -> Table:
     columns = [(group, label) for group in attackers.values() for label, _ in measures.values()]
     caption = (
         f"C&W on {_subject(results)}, by the attacker's knowledge: its errors, their AUROC against all harmless "
-        "images and against clean ones alone, and the share caught at the threshold for 5 % false alarms (%)."
+        "images and against clean ones alone, and the share caught at the threshold for 5 % false alarms (%). "
+        "The perfect attacker stops just under that threshold, so a high AUROC there is no protection."
     )
     return _table(results, "carlini-wagner", caption, columns, cells)
 
