@@ -93,9 +93,11 @@ class Composed(Trainable):
 
         return run
 
-    def residual(self, channels: int, *, stride: int = 1, dilation: int = 1, widens: bool = False) -> Block:
-        """The basic block of He et al. (2016). The shortcut is a projection if it strides or `widens`."""
+    def residual(self, channels: int, *, stride: int = 1, dilation: int = 1) -> Block:
+        """The basic block of He et al. (2016). The shortcut is a projection if it strides."""
         first = self.unit(channels, stride=stride, dilation=dilation)
         branch = chain([first, self.unit(channels, dilation=dilation, relu=False)])
-        shortcut = chain([self.unit(channels, 1, stride=stride, relu=False)] if widens or stride > 1 else [])
-        return lambda x, folded: tf.nn.relu(branch(x, folded) + shortcut(x, folded))
+        if stride == 1:
+            return lambda x, folded: tf.nn.relu(branch(x, folded) + x)
+        shortcut = self.unit(channels, 1, relu=False)  # a 1x1 convolution with a stride can crash oneDNN's gradient
+        return lambda x, folded: tf.nn.relu(branch(x, folded) + shortcut(x[:, ::stride, ::stride], folded))
