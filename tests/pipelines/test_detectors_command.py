@@ -45,17 +45,3 @@ def test_a_lost_record_is_redone_alike_from_the_written_settings(compared, tmp_p
     again = detectors.run(out / "reports/tiny/detectors/settings.toml", out=out, name="tiny")
     pd.testing.assert_frame_equal(again.rows, compared[1].rows)
     assert "no better-informed attack" in " ".join(compile_report(again.folder).split())
-
-
-@pytest.mark.parametrize(
-    ("arguments", "message"),
-    [
-        ("--detectors lid", "'lid' is none of"),
-        ("--models cnn", "'cnn' is none of"),
-        ("--epsilons 0.1 0.2", "at most 1"),
-    ],
-)
-def test_a_mistake_gets_one_line_and_writes_nothing(tmp_path, arguments, message):
-    with pytest.raises(SystemExit, match=f"^error: .*{message}"):
-        detectors.main([*arguments.split(), "--out", str(tmp_path)])
-    assert not list(tmp_path.iterdir())

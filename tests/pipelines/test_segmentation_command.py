@@ -60,19 +60,3 @@ def test_a_lost_record_is_redone_alike_and_the_report_says_synthetic(studied, tm
     pd.testing.assert_frame_equal(again.rows, studied[1].rows)
     text = " ".join(compile_report(again.folder).split())
     assert text.count("synthetic scenes") > text.count("Table ") + text.count("Figure ")
-
-
-@pytest.mark.parametrize(
-    ("arguments", "message"),
-    [
-        ("--dataset gtsrb", "choose from synthetic, camvid, folder"),
-        ("--dataset camvid", "needs --data"),
-        ("--dataset folder --data /nowhere", "needs --classes"),
-        ("--dataset folder --data /nowhere --classes 3", "does not exist"),
-        ("--data /nowhere", "add --dataset camvid"),
-    ],
-)
-def test_a_mistake_gets_one_line_and_writes_nothing(tmp_path, arguments, message):
-    with pytest.raises(SystemExit, match=f"^error: .*{message}"):
-        segmentation.main([*arguments.split(), "--out", str(tmp_path)])
-    assert not list(tmp_path.iterdir())

@@ -51,7 +51,7 @@ def test_a_budget_reads_back_from_its_label(epsilon):
         ("epocs = 3", "unknown setting 'epocs'"),
         ("training.augmentation.flip = true", "unknown setting 'training.augmentation.flip'"),
         ("attack.pgd.stepz = 3", "unknown setting 'attack.pgd.stepz'"),
-        ("attack.jsma.steps = 3", "unknown setting 'attack.jsma'"),
+        ("attack.pixel.steps = 3", "unknown setting 'attack.pixel'"),
         ("attack.spsa.queries = 3", "'attack.spsa.queries' = 3"),
         ("perturbation.erase.min_area = 0.9", "'perturbation.erase': min_area"),
         ("training.epochs = 0", "'training.epochs' = 0"),

@@ -10,7 +10,7 @@ from PIL import Image
 
 from tfp_robust.arrays import spill
 from tfp_robust.data.dataset import SPLIT_NAMES, Dataset, Split
-from tfp_robust.data.sources import File, decode, list_files, open_image
+from tfp_robust.data.sources import File, list_files, open_image, resized
 from tfp_robust.errors import InputError
 from tfp_robust.files import digest_arrays
 
@@ -77,32 +77,30 @@ def _values(image: Image.Image, origin: str, colors: Sequence[str]) -> np.ndarra
     return np.array([colors.index(name) for name in names], np.int32)[places].reshape(red.shape)
 
 
-def _mask(frame: File, mask: File, size: tuple[int, int], classes: int, void: int, colors: Sequence[str]) -> np.ndarray:
-    image, wanted = open_image(mask), open_image(frame).size
-    if mask.path.suffix.lower() in (".jpg", ".jpeg", ".jfif"):
-        raise InputError(f"the mask {mask.origin} is a JPEG, which blurs its values: save it as a PNG")
-    if image.size != wanted:
-        raise InputError("the mask {} is {}x{} and its frame is {}x{}".format(mask.origin, *image.size, *wanted))
-    values = _values(image, mask.origin, colors)
+def _labels(values: np.ndarray, origin: str, shape: tuple[int, int], classes: int, void: int) -> np.ndarray:
     # A void value in the middle of the range, or at its start, takes no class's place.
     labels = np.where(values == void, -1, values - (values > void))
     if len(unknown := values[(labels >= classes) | (values < 0)]):
         raise InputError(
-            f"the mask {mask.origin} has the value {unknown.min()}, which is neither one of the {classes} classes nor "
+            f"the mask {origin} has the value {unknown.min()}, which is neither one of the {classes} classes nor "
             f"void ({void})"
         )
-    return np.asarray(Image.fromarray(labels.astype(np.int32)).resize(size[::-1], Image.Resampling.NEAREST), np.int16)
+    return np.asarray(Image.fromarray(labels.astype(np.int32)).resize(shape[::-1], Image.Resampling.NEAREST), np.int16)
 
 
-def _check_palette(mask: File, known: dict[int, list[int]]) -> None:
+def _check_mask(image: Image.Image, mask: File, frame: Image.Image) -> None:
+    if mask.path.suffix.lower() in (".jpg", ".jpeg", ".jfif"):
+        raise InputError(f"the mask {mask.origin} is a JPEG, which blurs its values: save it as a PNG")
+    if image.size != frame.size:
+        raise InputError("the mask {} is {}x{} and its frame is {}x{}".format(mask.origin, *image.size, *frame.size))
+
+
+def _check_palette(image: Image.Image, origin: str, known: dict[int, list[int]]) -> None:
     """Tools that shrink files renumber each one's palette, which would shuffle the classes."""
-    if (image := open_image(mask)).mode == "P":
-        for index in np.unique(np.asarray(image)).tolist():
-            color = (image.getpalette() or [])[3 * index : 3 * index + 3]
-            if known.setdefault(index, color) != color:
-                raise InputError(
-                    f"the mask {mask.origin} has another palette than the others: give the setting 'colors'"
-                )
+    for index in np.unique(np.asarray(image)).tolist():
+        color = (image.getpalette() or [])[3 * index : 3 * index + 3]
+        if known.setdefault(index, color) != color:
+            raise InputError(f"the mask {origin} has another palette than the others: give the setting 'colors'")
 
 
 def load(
@@ -126,11 +124,13 @@ def load(
 
     def read(split: str) -> Iterator[tuple[np.ndarray, int, str, str]]:
         for key, (frame, mask) in pairs[split].items():
-            masks[key] = _mask(frame, mask, shape, len(classes), void, colors)
-            if not colors:
-                _check_palette(mask, palette)
+            picture, painted = open_image(frame), open_image(mask)
+            _check_mask(painted, mask, picture)
+            masks[key] = _labels(_values(painted, mask.origin, colors), mask.origin, shape, len(classes), void)
+            if painted.mode == "P" and not colors:
+                _check_palette(painted, mask.origin, palette)
             progress(len(masks) / count)
-            yield (pixels := decode(frame, shape)), 0, key, digest_arrays(pixels)
+            yield (pixels := resized(picture, frame.origin, shape)), 0, key, digest_arrays(pixels)
 
     train, validation, test = Dataset.completed(name, {split: Split.of(read(split)) for split in pairs})
     splits = [replace(s, labels=np.stack([masks[key] for key in s.ids.tolist()])) for s in (train, validation, test)]

@@ -104,14 +104,17 @@ def open_image(file: File) -> Image.Image:
     return image
 
 
-def decode(file: File, size: int | tuple[int, int]) -> np.ndarray:
-    """The image as uint8 RGB, in a square of `size` or at that height and width. Transparent parts are white."""
-    image, (height, width) = open_image(file), (size, size) if isinstance(size, int) else size
+def decode(file: File, size: int) -> np.ndarray:
+    return resized(open_image(file), file.origin, (size, size))
+
+
+def resized(image: Image.Image, origin: str, shape: tuple[int, int]) -> np.ndarray:
+    """The image as uint8 RGB, at that height and width. Transparent parts are white."""
     if image.mode.startswith(("I", "F")):  # Pillow's own conversion would clip these at 255
         pixels = np.asarray(image)
         if image.mode == "F" or pixels.min() < 0 or pixels.max() > 65535:
-            raise InputError(f"{file.origin} has pixels of unknown range: save it with 8 or 16 bits")
+            raise InputError(f"{origin} has pixels of unknown range: save it with 8 or 16 bits")
         image = Image.fromarray(np.rint(pixels / 257).astype(np.uint8))
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return np.asarray(image.convert("RGB").resize((width, height), Image.Resampling.BILINEAR))
+    return np.asarray(image.convert("RGB").resize(shape[::-1], Image.Resampling.BILINEAR))

@@ -107,6 +107,9 @@ class Detector(abc.ABC):
     learns: ClassVar[bool] = True
     """Whether it needs examples."""
 
+    rings: ClassVar[bool] = True
+    """Whether it has a score, and so needs a threshold."""
+
     wants_confidence: ClassVar[bool] = False
     """Whether its score falls as the classifier grows sure, so that an attacker should push on past the boundary."""
 

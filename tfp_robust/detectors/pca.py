@@ -1,7 +1,7 @@
 """Detectors on principal components. scikit-learn fits them and TensorFlow applies them, with gradients."""
 
 from collections.abc import Callable
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
 import tensorflow as tf
@@ -67,6 +67,8 @@ class PCAReduce(Detector):
 
     components: Count = 100
     epochs: Count = 15
+
+    rings: ClassVar[bool] = False
 
     def fit(self, network: VGG, examples: Examples, *, draws: int = 30, seed: int = 0) -> Guard:
         front = _whitening(examples.clean, lambda count: slice(self.components))

@@ -1,6 +1,6 @@
 """An audit as jobs: one for each model and repeat, whose result is that model's record."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import fields, replace
 from functools import partial
 from pathlib import Path
@@ -30,7 +30,7 @@ from tfp_robust.data import Dataset, Split, to_unit
 from tfp_robust.errors import InputError
 from tfp_robust.files import digest, digest_files
 from tfp_robust.options import Count, names, options
-from tfp_robust.study.jobs import Job, adversarial_sets, among, trainings
+from tfp_robust.study.jobs import Job, Wanted, adversarial_sets, by_record
 from tfp_robust.study.presets import Table, audit_defaults
 from tfp_robust.study.progress import Progress
 from tfp_robust.study.records import store
@@ -97,21 +97,17 @@ def _common(settings: AuditSettings) -> list[Any]:
 
 def study(settings: AuditSettings, data: Dataset, progress: Progress) -> tuple[list[str], list[Job]]:
     """The records of a study's models, and the jobs that make those that are missing."""
-    common, records, jobs = _common(settings), [], []
-    for index in range(settings.repeats):
-        repeat, missing = Repeat(settings, data, index, progress), {}
+
+    def wanted(repeat: Repeat) -> Iterator[Wanted]:
         for kind in settings.models:
             folders = [repeat.model_folder(made).name for made in (kind, catalog.SOURCE)]
-            records.append(f"records/{kind}-r{index}-{digest(common, folders, settings.plan(repeat, kind))}.json")
-            if not (settings.report_folder / records[-1]).exists():
-                missing[kind] = records[-1]
-        if missing:
-            trained = trainings(repeat, [*[catalog.SOURCE] * bool(settings.attacks), *missing])
-            made = adversarial_sets(repeat, trained).values()
-            jobs += [*trained.values(), *made]
-            for kind, name in missing.items():
-                jobs.append(Job("Auditing", kind, index, audit, (kind, name), [*among(trained, kind), *made]))
-    return records, jobs
+            kinds = [*[catalog.SOURCE] * bool(settings.attacks), kind]
+            yield Wanted((kind,), kinds, digest(_common(settings), folders, settings.plan(repeat, kind)))
+
+    def transferred(repeat: Repeat, kinds: list[str], trained: dict[str, Job]) -> Iterable[Job]:
+        return adversarial_sets(repeat, trained).values()
+
+    return by_record(settings, data, progress, wanted, audit, stage="Auditing", prepare=transferred)
 
 
 def _evidence(

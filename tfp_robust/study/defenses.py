@@ -1,6 +1,6 @@
 """The comparison of defenses as jobs: one for each defended model, which meets three attackers."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import field
 from typing import Annotated, ClassVar
 
@@ -14,7 +14,7 @@ from tfp_robust.files import digest
 from tfp_robust.options import items, names, options
 from tfp_robust.study.audits import DirectSettings
 from tfp_robust.study.defense_trial import RECIPE, Trial
-from tfp_robust.study.jobs import Job, among, trainings
+from tfp_robust.study.jobs import Job, Wanted, by_record
 from tfp_robust.study.presets import Table, defense_defaults
 from tfp_robust.study.progress import Progress
 from tfp_robust.study.records import store
@@ -71,28 +71,18 @@ class DefenseSettings(DirectSettings):
 def study(settings: DefenseSettings, data: Dataset, progress: Progress) -> tuple[list[str], list[Job]]:
     if catalog.CONTROL in settings.kinds:
         raise InputError(f"{catalog.CONTROL} is the black-box attacker's own model, so it cannot be judged here")
-    jobs: list[Job] = []
-    spelled, records = settings.spelled_out(), []
-    common = [
-        RECIPE,
-        examination.RECIPE,
-        RECIPES,
-        *map(spelled.get, ("attack", "attacks", "test_images", "clean_images")),
-    ]
-    for index in range(settings.repeats):
-        repeat, missing = Repeat(settings, data, index, progress), {}
+    spelled = settings.spelled_out()
+    decisive = map(spelled.get, ("attack", "attacks", "test_images", "clean_images"))
+    common = [RECIPE, examination.RECIPE, RECIPES, *decisive]
+
+    def wanted(repeat: Repeat) -> Iterator[Wanted]:
         for name in settings.subjects:
             subject = catalog.subject(name)
             folders = [repeat.model_folder(kind).name for kind in (subject.kind, catalog.CONTROL)]
             key = digest(common, folders, settings.plan(repeat, subject.kind), spelled["defense"].get(subject.defense))
-            records.append(f"records/{name}-r{index}-{key}.json")
-            if not (settings.report_folder / records[-1]).exists():
-                missing[name] = subject.kind, records[-1]
-        trained = trainings(repeat, [kind for own, _ in missing.values() for kind in (catalog.CONTROL, own)])
-        jobs += trained.values()
-        for name, (kind, record) in missing.items():
-            jobs.append(Job("Attacking", name, index, judge, (name, record), among(trained, kind, catalog.CONTROL)))
-    return records, jobs
+            yield Wanted((name,), (catalog.CONTROL, subject.kind), key)
+
+    return by_record(settings, data, progress, wanted, judge)
 
 
 def judge(repeat: Repeat, name: str, record: str) -> None:

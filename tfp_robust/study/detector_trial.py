@@ -85,7 +85,7 @@ def _guard(repeat: Repeat, name: str, kind: str, false_alarms: float) -> Guard:
     draws = _draws(settings, kind)
     examples = _examples(repeat, kind) if detector.learns else None
     guard = detector.fit(repeat.model(kind).network, examples, draws=draws, seed=repeat.seed("fit", name))
-    if name == "pca-reduce":
+    if not detector.rings:
         return guard
     guard.joint.reseed(repeat.seed("calibrate", name))
     clean, noisy = _with_noise(repeat, repeat.validation.sample(settings.clean_images, 0), "validation")

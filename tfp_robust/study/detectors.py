@@ -1,6 +1,6 @@
 """The study of Carlini and Wagner (2017) as jobs: one for each detector, which meets up to three attackers."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import field
 from typing import Annotated, ClassVar
 
@@ -13,7 +13,7 @@ from tfp_robust.errors import InputError
 from tfp_robust.files import digest
 from tfp_robust.options import Count, Positive, names, options
 from tfp_robust.study.detector_trial import RECIPE, judge, substitute
-from tfp_robust.study.jobs import Job, among, trainings
+from tfp_robust.study.jobs import Job, Wanted, by_record
 from tfp_robust.study.presets import Table, detector_defaults
 from tfp_robust.study.progress import Progress
 from tfp_robust.study.repeat import RECIPES, Repeat
@@ -61,21 +61,15 @@ class DetectorSettings(Settings):
 def study(settings: DetectorSettings, data: Dataset, progress: Progress) -> tuple[list[str], list[Job]]:
     if settings.confidence <= settings.method("cw").confidence:
         raise InputError("the setting 'confidence' is for the confident attack, and must exceed 'attack.cw.confidence'")
-    jobs: list[Job] = []
-    spelled, records = settings.spelled_out(), []
+    spelled = settings.spelled_out()
     common = {k: v for k, v in spelled.items() if k not in ("repeats", "preset", "models", "detectors", "detector")}
-    for index in range(settings.repeats):
-        repeat, missing = Repeat(settings, data, index, progress), {}
+
+    def wanted(repeat: Repeat) -> Iterator[Wanted]:
         for name, kind in settings.subjects:
             key = digest(RECIPE, RECIPES, common, spelled["detector"][name], repeat.model_folder(kind).name)
-            records.append(f"records/{name}-{kind}-r{index}-{key}.json")
-            if not (settings.report_folder / records[-1]).exists():
-                missing[name, kind] = records[-1]
-        kinds = [kind for _, kind in missing]
-        trained = trainings(repeat, kinds)
-        copies = {kind: Job("Training", f"a substitute {kind}", index, substitute, (kind,)) for kind in kinds}
-        jobs += [*trained.values(), *copies.values()]
-        for (name, kind), record in missing.items():
-            needs = [*among(trained, kind), copies[kind]]
-            jobs.append(Job("Attacking", f"{name} on {kind}", index, judge, (name, kind, record), needs))
-    return records, jobs
+            yield Wanted((name, kind), (kind,), key)
+
+    def substitutes(repeat: Repeat, kinds: list[str], trained: dict[str, Job]) -> list[Job]:
+        return [Job("Training", f"a substitute {kind}", repeat.index, substitute, (kind,)) for kind in kinds]
+
+    return by_record(settings, data, progress, wanted, judge, prepare=substitutes)

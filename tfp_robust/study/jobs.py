@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import groupby
 from operator import attrgetter
+from typing import NamedTuple
 
 from filelock import Timeout
 
@@ -61,6 +62,49 @@ def adversarial_sets(repeat: Repeat, trained: dict[str, Job]) -> dict[tuple[str,
 
 def among(jobs: dict, *keys: object) -> list[Job]:
     return [jobs[key] for key in keys if key in jobs]
+
+
+class Wanted(NamedTuple):
+    """A record that a study needs in each repeat."""
+
+    subject: tuple[str, ...]
+    kinds: Sequence[str]  # the models that it is made from
+    key: str  # hashes all that decides it
+
+
+def by_record(
+    settings: Settings,
+    data: Dataset,
+    progress: Progress,
+    wanted: Callable[[Repeat], Iterable[Wanted]],
+    work: Callable[..., object],
+    *,
+    stage: str = "Attacking",
+    prepare: Callable[[Repeat, list[str], dict[str, Job]], Iterable[Job]] = lambda repeat, kinds, trained: (),
+) -> tuple[list[str], list[Job]]:
+    """The names of a study's records, and the jobs for those that are missing: `work(repeat, *subject, name)`.
+
+    `prepare` gives further jobs that a repeat's records wait for, from the models needed and their trainings.
+    """
+    names: list[str] = []
+    jobs: list[Job] = []
+    for index in range(settings.repeats):
+        repeat = Repeat(settings, data, index, progress)
+        records = {
+            f"records/{'-'.join(record.subject)}-r{index}-{record.key}.json": record for record in wanted(repeat)
+        }
+        names += records
+        if missing := {
+            name: record for name, record in records.items() if not (settings.report_folder / name).exists()
+        }:
+            kinds = list(dict.fromkeys(kind for record in missing.values() for kind in record.kinds))
+            trained = trainings(repeat, kinds)
+            prepared = list(prepare(repeat, kinds, trained))
+            jobs += [*trained.values(), *prepared]
+            for name, (subject, own, _) in missing.items():
+                needs = [*among(trained, *own), *prepared]
+                jobs.append(Job(stage, " on ".join(subject), index, work, (*subject, name), needs))
+    return names, jobs
 
 
 def run_here(settings: Settings, data: Dataset, jobs: Sequence[Job], progress: Progress) -> None:

@@ -1,6 +1,6 @@
 """The study of Arnab et al. (2018) as jobs: a sweep for each model, and three experiments on transfer."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any, cast
 
@@ -17,7 +17,7 @@ from tfp_robust.models.segmenters import SCALES
 from tfp_robust.predictive import Predictor
 from tfp_robust.segmentation import metrics
 from tfp_robust.segmentation.sweep import Judge, sweep
-from tfp_robust.study.jobs import Job, among, trainings
+from tfp_robust.study.jobs import Job, Wanted, by_record
 from tfp_robust.study.progress import Progress
 from tfp_robust.study.records import Update, store
 from tfp_robust.study.repeat import RECIPES, Repeat, View
@@ -41,23 +41,17 @@ def _experiments(settings: SegmentationSettings) -> dict[str, Sequence[str]]:
 
 
 def study(settings: SegmentationSettings, data: Dataset, progress: Progress) -> tuple[list[str], list[Job]]:
-    jobs: list[Job] = []
-    spelled, records = settings.spelled_out(), []
+    spelled = settings.spelled_out()
     decisive = map(spelled.get, ("attack", "epsilons", "test_images", "clean_images", "draws", "gradient_draws"))
     common = [RECIPE, RECIPES, CRF(), SCALES, *decisive]
-    for index in range(settings.repeats):
-        repeat, missing = Repeat(settings, data, index, progress), {}
+
+    def wanted(repeat: Repeat) -> Iterator[Wanted]:
         for name, kinds in _experiments(settings).items():
             folders = [repeat.model_folder(kind).name for kind in kinds]
             key = digest(common, folders, spelled["defense"] if name == "transformations" else None)
-            records.append(f"records/{name}-r{index}-{key}.json")
-            if not (settings.report_folder / records[-1]).exists():
-                missing[name] = kinds, records[-1]
-        trained = trainings(repeat, [kind for kinds, _ in missing.values() for kind in kinds])
-        jobs += trained.values()
-        for name, (kinds, record) in missing.items():
-            jobs.append(Job("Attacking", name, index, run, (name, record), among(trained, *kinds)))
-    return records, jobs
+            yield Wanted((name,), kinds, key)
+
+    return by_record(settings, data, progress, wanted, run)
 
 
 def run(repeat: Repeat, name: str, record: str) -> None:

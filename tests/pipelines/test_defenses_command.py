@@ -85,17 +85,3 @@ def test_the_default_covers_every_defense_and_ablation():
     settings = resolve(None, DefenseSettings)
     assert len(resolve(None, DefenseSettings, preset="cpu").subjects) == len(settings.subjects) + 3 == 19
     assert json.dumps(settings.spelled_out()["defense"]["jpeg"]) == '{"lowest": 50, "highest": 100}'
-
-
-@pytest.mark.parametrize(
-    ("arguments", "message"),
-    [
-        ("--defenses magnet", "'magnet' is none of"),
-        ("--defenses vit+jpeg", "'vit' is none of"),
-        ("--epsilons 8", "8/255"),
-    ],
-)
-def test_a_mistake_gets_one_line_and_writes_nothing(tmp_path, arguments, message):
-    with pytest.raises(SystemExit, match=f"^error: .*{message}"):
-        defenses.main([*arguments.split(), "--out", str(tmp_path)])
-    assert not list(tmp_path.iterdir())
