@@ -181,6 +181,11 @@ class Subject:
         return theirs and self.defense in (None, "pixel-deflection") and not self.variant
 
 
+def users_model(name: str) -> Model:
+    """How a report names and draws a model that is none of ours."""
+    return Model("Other", name, "#0072B2", "point", "point")
+
+
 def subject(name: str) -> Subject:
     if name in ABLATIONS:
         return Subject(COLOR_ENSEMBLE, None, ABLATIONS[name][1])
@@ -193,6 +198,9 @@ DIRECT_ATTACKS = {"noise": "Noise", "square-direct": "Square", "apgd-ce": "APGD-
 WHITE_BOX = ("apgd-ce", "apgd-margin", "apgd-targeted", "apgd-mean")
 TRANSFERRED = ("pgd", "mim")
 HEADLINE = 8 / 255
+
+SMALL = 2 / 255
+"""The L-infinity budget that reports show beside it, where undefended models still differ."""
 CHECKS = {
     "accuracy": "Beats guessing",
     "softmax": "One softmax",

@@ -1,10 +1,10 @@
 """How every group of settings is declared: frozen, keyword-only, checked on construction."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Annotated, TypeVar, cast, dataclass_transform
 
-from pydantic import BeforeValidator, ConfigDict, Field
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field
 from pydantic.dataclasses import dataclass
 
 T = TypeVar("T")
@@ -30,6 +30,15 @@ def items(value: object) -> list[str]:
     """One value, a list, or either with commas in it."""
     values = value if isinstance(value, Iterable) and not isinstance(value, str) else [value]
     return [item for text in values for item in re.split(r"[,\s]+", str(text).lower()) if item]
+
+
+def one_of(known: Collection[str]) -> AfterValidator:
+    def check(name: str) -> str:
+        if name.lower() not in known:
+            raise ValueError(f"choose from {', '.join(known)}")
+        return name.lower()
+
+    return AfterValidator(check)
 
 
 def names(known: Iterable[str], *always: str, every: Iterable[str] | None = None) -> BeforeValidator:

@@ -28,3 +28,10 @@ def test_repeats_that_disagree_give_students_interval():
 @given(st.lists(st.booleans(), min_size=1))
 def test_outcomes_survive_packing(bits):
     assert unpack(pack(np.array(bits)), len(bits)).tolist() == bits
+
+
+def test_repeats_on_the_same_images_do_not_narrow_an_interval():
+    first, second = np.arange(180) < 90, np.arange(180) % 3 == 0
+    assert intervals.accuracy([first] * 5, overlap=1) == pytest.approx(intervals.accuracy([first]))
+    assert intervals.gain([first] * 5, [second] * 5, overlap=1) == pytest.approx(intervals.gain([first], [second]))
+    assert intervals.accuracy([first] * 5, overlap=0).low > intervals.accuracy([first]).low + 3

@@ -6,10 +6,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
+from scipy import stats
 
 from pipelines import report as command
 from tfp_robust.report import Results, rebuild
-from tfp_robust.report.paper import tables
+from tfp_robust.report.paper import differences, tables
 from tfp_robust.report.table import Bold
 from tfp_robust.report.text import markdown
 
@@ -46,6 +47,16 @@ def test_cells_are_mean_and_sample_deviation_with_every_best_in_bold(repeated):
     assert table.header[3][:4] == ["Largest L∞", "", "0.000", "0.100"]
     assert r"\multicolumn{5}{c}{White-box attacks}" in table.to_latex()
     assert tables.accuracy(Results.read(repeated), None, balanced=True).body[0][2] == "6.00 ± 1.00"
+
+
+def test_differences_are_paired_within_repeats(repeated):
+    found = differences.differences(Results.read(repeated)).query("epsilon == 0.1").set_index(["first", "second"])
+    expected = stats.ttest_1samp([70, 78, 86], 0).confidence_interval()
+    estimates = found[["value", "low", "high"]].apply(tuple, axis=1).to_dict()
+    assert estimates == {
+        ("control CNN", "baseline CNN"): pytest.approx((78, *expected)),
+        ("BNN Flipout", "control CNN"): (0, 0, 0),
+    }
 
 
 @pytest.mark.filterwarnings("error::UserWarning")

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.metrics import roc_auc_score
 
 from tfp_robust.attacks import APGD, Threat
 from tfp_robust.attacks.objectives import Evasion
@@ -13,6 +12,7 @@ from tfp_robust.auditing.attacking import Descent
 from tfp_robust.auditing.ledger import Ledger
 from tfp_robust.auditing.plan import Plan
 from tfp_robust.auditing.target import Target
+from tfp_robust.evaluation.metrics import auroc
 
 
 def direct(target: Target, ledger: Ledger, threat: Threat, plan: Plan) -> pd.DataFrame:
@@ -41,12 +41,11 @@ def detection(
     """Positives are entries that are wrong where the clean image was right. Negatives are all `clean` images."""
     tried = entries[ledger.clean.correct.to_numpy()[entries.image]]
     positives, negatives = tried[score][~tried.correct].to_numpy(), clean[score]
-    is_positive = np.repeat([True, False], [len(positives), len(negatives)])
     return {
         "score": score,
         "attempts": len(tried),
         "positives": len(positives),
-        "auroc": float(roc_auc_score(is_positive, np.concatenate([positives, negatives]))) if len(positives) else None,
+        "auroc": auroc(positives, negatives) if len(positives) else None,
         "detection": 100 * float(np.mean(positives > threshold)) if len(positives) else None,
         "silent": 100 * int(np.sum(positives <= threshold)) / len(tried) if len(tried) else None,
         "false_alarms": 100 * float(np.mean(negatives > threshold)),

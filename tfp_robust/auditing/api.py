@@ -72,10 +72,16 @@ def audit(
     transfers = {attack: catalog.build(attack) for attack in catalog.TRANSFERRED}
     subject, evidence = prepare(model, evidence, chosen, feed, random, surrogate, transfers)
     with Progress() as progress, progress.job(f"Auditing {name}") as update:
-        record = own_record(examine(name, subject, evidence, chosen, update))
+        tables = examine(name, subject, evidence, chosen, update)
     settings = {"dataset": "images", **asdict(chosen), **asdict(feed), **defenses_of(model)}
-    manifest = {"format": FORMAT, "pipeline": "audit", "settings": settings}
-    return Audit(Path(), manifest | {"records": [f"records/{name}-{digest(record)}.json"]}, [record])
+    return Audit(Path(), *unwritten("audit", settings, tables))
+
+
+def unwritten(pipeline: str, settings: dict[str, Any], tables: dict[str, Any]) -> tuple[dict[str, Any], list[Any]]:
+    """The manifest and the records of a result that is only in memory so far."""
+    record = own_record(tables)
+    names = [f"records/{record['model']}-{digest(record)}.json"]
+    return {"format": FORMAT, "pipeline": pipeline, "settings": settings, "records": names}, [record]
 
 
 def opened(model: Any, images: ArrayLike, labels: ArrayLike) -> tuple[Model, np.ndarray, np.ndarray]:

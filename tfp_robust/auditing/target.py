@@ -98,6 +98,11 @@ def eager(fed: feeding.Fed, calls: int) -> Predictor:
     return Predictor(sample, eager=True)
 
 
+def check_feed(model: Model, feed: Feed) -> None:
+    if is_ours(model) and feed != Feed():
+        raise InputError("this model takes RGB in [0, 1]: leave out the input range and the channels")
+
+
 def target(
     model: Model,
     images: Array,
@@ -114,8 +119,7 @@ def target(
         if inner.random and model.defense.random and not inner.bare.varies(images):  # no later check could tell
             raise InputError("the model is meant to be random, but without its defense two calls give the same")
         return _defended(inner, model.defense, plan)
-    if is_ours(model) and feed != Feed():
-        raise InputError("this model takes RGB in [0, 1]: leave out the input range and the channels")
+    check_feed(model, feed)
     if isinstance(model, Network):
         if model.kind in catalog.SEGMENTERS:
             raise InputError(f"{model.kind} is a segmenter: score it with tfp_robust.score_segmenter")

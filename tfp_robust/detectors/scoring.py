@@ -4,10 +4,10 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from sklearn.metrics import roc_auc_score
 
 from tfp_robust.attacks.threat import distance
 from tfp_robust.detectors.detector import Guard
+from tfp_robust.evaluation.metrics import auroc
 from tfp_robust.models.saving import FALSE_ALARMS
 
 RATES = np.linspace(0, 1, 101)
@@ -79,8 +79,7 @@ class Scorer:
         if row["detection"] is not None:
             negatives = np.concatenate(list(self.negatives.values()))
             for name, scores in {"auroc": negatives, "auroc_clean": self.negatives["clean"]}.items():
-                truth = np.repeat([True, False], [len(outcome.scores), len(scores)])
-                row[name] = float(roc_auc_score(truth, np.concatenate([outcome.scores, scores])))
+                row[name] = auroc(outcome.scores, scores)
             cuts = np.quantile(negatives, 1 - RATES, method="higher")
             row["roc"] = " ".join(f"{100 * np.mean(outcome.scores > cut):.1f}" for cut in cuts[:-1]) + " 100"
         return row

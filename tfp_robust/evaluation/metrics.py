@@ -1,6 +1,7 @@
 """Figures from labels and images. Accuracies and rates are in per cent, distances in [0, 1] pixel units."""
 
 import numpy as np
+from sklearn.metrics import roc_auc_score
 
 from tfp_robust.arrays import Array, by_batch
 
@@ -45,3 +46,9 @@ def minimal_distances(
         "minimal_l2": float(np.median(l2)) if len(l2) else None,
         "minimal_linf": float(np.median(linf)) if len(l2) else None,
     }
+
+
+def auroc(positives: np.ndarray, negatives: np.ndarray) -> float:
+    """The chance that a positive scores higher than a negative, with half for a tie."""
+    truth = np.repeat([True, False], [len(positives), len(negatives)])
+    return float(roc_auc_score(truth, np.concatenate([positives, negatives])))

@@ -27,7 +27,7 @@ class Document:
 def set_up(settings: dict[str, Any], *method: str) -> list[Any]:
     """The paragraphs of a study's set-up: its own `method`, then each method's settings and the data's credit."""
     trial = "The quick preset gives small models short attacks, as a trial run. Do not cite its figures."
-    paragraphs = [*[trial] * (settings.get("preset") == "quick"), *method]
+    paragraphs = [*[trial] * (settings.get("preset") == "quick" and "models" in settings), *method]
     for table in catalog.TABLES:
         described = [
             f"{condition_label(name)} ({', '.join(f'{key} {value:g}' for key, value in own.items()).replace('_', ' ')})"

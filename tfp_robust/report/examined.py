@@ -69,10 +69,6 @@ class Examined(Stored):
         """No check failed. If one did, the true accuracy under attack may be lower than the one found."""
         return self.failures.empty
 
-    @property
-    def repeats(self) -> int:
-        return len(self.records) // len(self.models)
-
     def budgets(self, *wanted: float) -> list[float]:
         """The audit's own L-infinity budgets that lie nearest to these."""
         return sorted({catalog.nearest(self.settings["epsilons"], epsilon) for epsilon in wanted})
@@ -82,10 +78,14 @@ class Examined(Stored):
         rows = (row for record in self.records if record["model"] == model for row in record["rows"])
         return [unpack(r["correct"], r["n"]) for r in rows if all(r.get(k) == v for k, v in wanted.items())]
 
+    def _overlap(self, condition: str) -> float:
+        return 1.0 if condition == "clean-test" else self.overlap
+
     def accuracy(self, model: str, condition: str, epsilon: float | None = None, **more: str) -> Estimate:
-        return intervals.accuracy(self._correct(model, condition, epsilon, **more))
+        return intervals.accuracy(self._correct(model, condition, epsilon, **more), self._overlap(condition))
 
     def gain(
         self, model: str, condition: str, epsilon: float | None = None, over: str = catalog.CONTROL, **more: str
     ) -> Estimate:
-        return intervals.gain(*(self._correct(name, condition, epsilon, **more) for name in (model, over)))
+        own, other = (self._correct(name, condition, epsilon, **more) for name in (model, over))
+        return intervals.gain(own, other, self._overlap(condition))

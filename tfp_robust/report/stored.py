@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 from pkgutil import resolve_name
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import pandas as pd
 from pydantic_core import to_jsonable_python
@@ -29,6 +29,8 @@ class Stored:
     manifest: dict[str, Any] = field(repr=False)
     records: list[dict[str, Any]] = field(repr=False)
 
+    noun: ClassVar[str] = "images"
+
     @classmethod
     def read(cls, folder: Path | str, manifest: dict[str, Any] | None = None) -> Self:
         """The results in `folder`, by the manifest that is there unless one is given."""
@@ -44,6 +46,34 @@ class Stored:
     @property
     def title(self) -> str:
         return catalog.DATASETS.get(self.settings["dataset"], self.settings["dataset"])
+
+    @property
+    def from_study(self) -> bool:
+        """Whether a pipeline read the data. Otherwise a user gave them as arrays."""
+        return "data" in self.manifest
+
+    @property
+    def repeats(self) -> int:
+        return len({record["repeat"] for record in self.records})
+
+    @property
+    def averaged(self) -> str:
+        """Ends a caption."""
+        return f" Means of {self.repeats} repeats." * (self.repeats > 1)
+
+    def subject(self, count: int | None = None) -> str:
+        """What was measured on: by default the attacked images."""
+        count = count or self.attacked
+        return f"{count:,} test {self.noun} of {self.title}" if self.from_study else f"{count:,} {self.noun}"
+
+    @property
+    def attacked(self) -> int:
+        return self.records[0]["rows"][0]["n"]
+
+    @property
+    def overlap(self) -> float:
+        """The share of one repeat's attacked images that another is expected to attack too."""
+        return self.attacked / self.manifest["data"]["images"]["test"] if self.from_study else 1.0
 
     def frame(self, table: str, *keys: str) -> pd.DataFrame:
         """The rows of `table` in all records, each with the data set, the repeat and its record's `keys`."""

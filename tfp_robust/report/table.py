@@ -24,6 +24,13 @@ class Table:
     body: list[list[str]]
     stubs: int = 2  # columns that name the row; of two, the first groups rows
 
+    @classmethod
+    def of(cls, name: str, caption: str, corner: str, columns: list[tuple[str, str]], body: list[list[str]]) -> "Table":
+        """From each column's group and label. The cells that a row has before those columns name it."""
+        (groups, labels), stubs = zip(*columns, strict=True), len(body[0]) - len(columns)
+        header = [[""] * stubs + list(groups)] * any(groups) + [[corner, ""][:stubs] + list(labels)]
+        return cls(name, caption, header, body, stubs)
+
     def to_latex(self) -> str:
         def line(cells: list[str]) -> str:
             return " & ".join(map(_latex_cell, cells)) + r" \\"

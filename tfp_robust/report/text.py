@@ -1,6 +1,7 @@
 """Plain text, made safe for LaTeX and Markdown, and the wording that tables and figures share."""
 
 import re
+from collections.abc import Iterable
 
 import pandas as pd
 
@@ -48,9 +49,9 @@ def budget(epsilon: float, norm: str = "linf") -> str:
     return f"{epsilon * 255:g}/255" if epsilon == round(epsilon * 1020) / 1020 else repr(epsilon)
 
 
-def at_budget(name: str, epsilon: float | None) -> str:
+def at_budget(name: str, epsilon: float | None, what: str = "attacks") -> str:
     """The file name of a table or figure about the perturbations (None) or the attacks at one budget."""
-    return name + ("perturbations" if epsilon is None else "attacks-" + budget(epsilon).replace("/", "-"))
+    return name + ("perturbations" if epsilon is None else f"{what}-" + budget(epsilon).replace("/", "-"))
 
 
 def condition_label(name: str) -> str:
@@ -69,9 +70,18 @@ def mean_and_spread(values: pd.Series, form: str = ".2f") -> str:
     return mean_of(values, form) + (f" ± {values.std():{form}}" if values.count() > 1 else "")
 
 
+def signed(number: float, form: str = "+.1f") -> str:
+    return format(number, form.replace(".", "z.")).replace("-", MINUS)
+
+
 def with_interval(estimate: tuple[float, float, float], form: str = ".1f") -> str:
-    value, low, high = (format(number, form.replace(".", "z.")).replace("-", MINUS) for number in estimate)
+    value, low, high = (signed(number, form) for number in estimate)
     return f"{value} [{low}, {high}]"
+
+
+def span(percentages: Iterable[float]) -> str:
+    found = sorted(percentages)
+    return " to ".join(dict.fromkeys(f"{end:.1f}" for end in (found[0], found[-1]))) + " %"
 
 
 def listed(parts: list[str]) -> str:

@@ -17,16 +17,15 @@ from tfp_robust.attacks.objectives import ascent
 from tfp_robust.attacks.pixel_apgd import JensenShannon
 from tfp_robust.auditing import api, feeding
 from tfp_robust.auditing.plan import Draws, Epsilons, Feed, Steps
-from tfp_robust.auditing.target import Model, eager, is_ours, open_model
+from tfp_robust.auditing.target import Model, check_feed, eager, is_ours, open_model
 from tfp_robust.defenses import Defended
 from tfp_robust.errors import InputError, explained
 from tfp_robust.evaluation import craft
-from tfp_robust.files import derive_seed, digest
+from tfp_robust.files import derive_seed
 from tfp_robust.models.network import Network
 from tfp_robust.options import Seed, names, options
 from tfp_robust.predictive import Predictor
 from tfp_robust.report.segmentation.results import Segmentation
-from tfp_robust.report.stored import FORMAT
 from tfp_robust.segmentation.sweep import EPSILONS, Judge, sweep
 from tfp_robust.study.progress import Progress
 
@@ -58,8 +57,7 @@ def _one_draw(model: Model, feed: Feed, images: np.ndarray, masks: np.ndarray) -
     if isinstance(model, Defended):
         model.defense.check(images)
         return model.defense(_one_draw(model.model, feed, images, masks))
-    if is_ours(model) and feed != Feed():
-        raise InputError("this model takes RGB in [0, 1]: leave out the input range and the channels")
+    check_feed(model, feed)
     if isinstance(model, Network):
         if model.kind not in catalog.SEGMENTERS or model.image_shape != images.shape[1:]:
             raise InputError(f"{model.kind} is no segmenter for frames of the shape {images.shape[1:]}")
@@ -136,7 +134,6 @@ def score_segmenter(
     with Progress() as progress, progress.job(f"Attacking {name}") as update:
         makers = {(attack, name): partial(make, attack) for attack in methods}
         rows = sweep(Judge(deployed, frames, truth), makers, plan.epsilons, update)
-    record = api.own_record({"model": name, "rows": [{"model": name} | row for row in rows]})
+    tables = {"model": name, "rows": [{"model": name} | row for row in rows]}
     settings = {"dataset": "frames", **asdict(plan), **asdict(feed), **api.defenses_of(model)}
-    manifest = {"format": FORMAT, "pipeline": "segmentation", "settings": settings}
-    return Segmentation(Path(), manifest | {"records": [f"records/{name}-{digest(record)}.json"]}, [record])
+    return Segmentation(Path(), *api.unwritten("segmentation", settings, tables))

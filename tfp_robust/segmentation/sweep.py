@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-from sklearn.metrics import roc_auc_score
 
 from tfp_robust.arrays import Array, batches
 from tfp_robust.attacks import Threat
 from tfp_robust.attacks.threat import distance
+from tfp_robust.evaluation.metrics import auroc
 from tfp_robust.predictive import Predictor
 from tfp_robust.segmentation import metrics
 
@@ -49,8 +49,10 @@ class Judge:
         errors = np.concatenate(wrong)
         found: dict[str, float] = {}
         for score, values in zip(SCORES[: 1 + self.several], np.concatenate(scores, axis=1), strict=False):
+            if len(values):
+                found[score] = float(values.mean())
             if 0 < errors.sum() < len(errors):
-                found |= {score: float(values.mean()), f"auroc_{score}": float(roc_auc_score(errors, values))}
+                found[f"auroc_{score}"] = auroc(values[errors], values[~errors])
         return Look(np.concatenate(counts), distance(changed, self.images, "linf"), found)
 
     def row(
@@ -64,7 +66,7 @@ def sweep(
     judge: Judge,
     attacks: Mapping[tuple[str, str], Callable[[Threat], Array]],
     epsilons: Sequence[float],
-    progress: Callable[[float], None] = lambda share: None,
+    progress: Callable[[float], None],
 ) -> list[dict[str, Any]]:
     """A row for each budget and each attack, which is named with its source, and the worst case over all so far.
 

@@ -112,10 +112,7 @@ class Record:
 def _describe(repeat: Repeat, kind: str) -> dict[str, Any]:
     model = repeat.model(kind)
     scales = model.network.posterior_scales()
-
-    def quantiles(values: np.ndarray) -> list[float]:
-        return np.quantile(values, [0.05, 0.5, 0.95]).tolist()
-
+    quantiles = np.quantile(np.concatenate(list(scales.values())), [0.05, 0.5, 0.95]).tolist() if scales else None
     return {
         "model": kind,
         "folder": repeat.model_folder(kind).name,
@@ -124,6 +121,5 @@ def _describe(repeat: Repeat, kind: str) -> dict[str, Any]:
             for key in ("seed", "train_images", "validation_images", "validation_accuracy", "history")
         },
         "validation_draws": model.alarm.draws,
-        "scale_quantiles": quantiles(np.concatenate(list(scales.values()))) if scales else None,
-        "scale_quantiles_by_layer": {layer: quantiles(values) for layer, values in scales.items()},
+        "scale_quantiles": quantiles,
     }

@@ -185,5 +185,5 @@ def benchmark_defaults(dataset: str, preset: str) -> Table:
 
 
 def audit_defaults(dataset: str, preset: str, *, own_model: bool) -> Table:
-    """A user's own model is never given attacks that were shortened to fit a whole study."""
+    """A user's own model is never given direct attacks that were shortened to fit a whole study."""
     return merge(defaults(dataset, preset), {"test_images": 250} if own_model and preset != "full" else _AUDIT[preset])

@@ -94,7 +94,8 @@ class _Experiments:
         self._sheet(record, judge.predictor, self._made(shown, view, self.threat)[:SHOWN])
         ious = [None if np.isnan(iou) else iou for iou in metrics.class_iou(whole.clean.counts.sum(axis=0)).tolist()]
         panel = {"attack": shown, "epsilon": self.threat.epsilon, "frames": min(SHOWN, len(self.masks))}
-        return {"rows": [{"model": kind} | row for row in rows], "model": kind, "class_iou": ious, "panel": panel}
+        about = {"model": kind, "folder": self.repeat.model_folder(kind).name, "class_iou": ious, "panel": panel}
+        return about | {"rows": [{"model": kind} | row for row in rows]}
 
     def _sheet(self, record: str, predictor: Predictor, attacked: np.ndarray) -> None:
         """Strips of frames: as they are; their true, predicted and attacked labels plus one; and both entropies."""

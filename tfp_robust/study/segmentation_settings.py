@@ -5,14 +5,14 @@ from collections.abc import Sequence
 from dataclasses import field
 from typing import Annotated, ClassVar
 
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import BeforeValidator, Field
 
 from tfp_robust import catalog
 from tfp_robust.auditing.plan import Draws, Epsilons
 from tfp_robust.data import Dataset, frames
 from tfp_robust.errors import InputError
 from tfp_robust.models.recipe import MAX_IMAGE_SIZE
-from tfp_robust.options import Count, items, names, options
+from tfp_robust.options import Count, items, names, one_of, options
 from tfp_robust.segmentation.sweep import EPSILONS
 from tfp_robust.study.presets import Table, segmentation_defaults
 from tfp_robust.study.progress import Progress
@@ -20,12 +20,6 @@ from tfp_robust.study.settings import Settings
 
 MAX_CLASSES = 255
 TRANSFORMATIONS = ("jpeg", "gaussian-blur", "hsv-jitter", "grayscale")
-
-
-def _dataset(name: str) -> str:
-    if name.lower() not in catalog.FRAME_SETS:
-        raise ValueError(f"choose from {', '.join(catalog.FRAME_SETS)}")
-    return name.lower()
 
 
 def _classes(value: object) -> object:
@@ -45,7 +39,7 @@ def _colors(value: object) -> list[str]:
 
 @options
 class SegmentationSettings(Settings):
-    dataset: Annotated[str, AfterValidator(_dataset)] = "synthetic"
+    dataset: Annotated[str, one_of(catalog.FRAME_SETS)] = "synthetic"
     classes: Annotated[tuple[str, ...], BeforeValidator(_classes), Field(max_length=MAX_CLASSES)] = ()
     void: Annotated[int, Field(strict=True, ge=0, lt=2**16)] = 255
     colors: Annotated[tuple[str, ...], BeforeValidator(_colors)] = ()  # of the values from 0, for masks in colour

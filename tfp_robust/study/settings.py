@@ -13,7 +13,7 @@ from tfp_robust import catalog
 from tfp_robust.data import Dataset, load
 from tfp_robust.errors import InputError, explained
 from tfp_robust.models.recipe import MAX_IMAGE_SIZE, MAX_MEMBERS, AdversarialTraining, Architecture, Training
-from tfp_robust.options import Count, Seed, budgets, names, options
+from tfp_robust.options import Count, Seed, budgets, names, one_of, options
 from tfp_robust.study.presets import Table, defaults, merge
 from tfp_robust.study.progress import Progress
 
@@ -22,12 +22,6 @@ def _dataset(name: str) -> str:
     if name.lower() not in catalog.DATASETS and not re.fullmatch(r"tfds:\S+", name):
         raise ValueError(f"choose from {', '.join(catalog.DATASETS)} or tfds:NAME")
     return name if name.startswith("tfds:") else name.lower()
-
-
-def _preset(name: str) -> str:
-    if name.lower() not in catalog.PRESETS:
-        raise ValueError(f"choose from {', '.join(catalog.PRESETS)}")
-    return name.lower()
 
 
 def _folder_name(name: str) -> str:
@@ -47,7 +41,7 @@ UserPath = Annotated[Path, AfterValidator(Path.expanduser)]
 @options
 class Settings:
     dataset: Annotated[str, AfterValidator(_dataset)] = "digits"
-    preset: Annotated[str, AfterValidator(_preset)] = "quick"
+    preset: Annotated[str, one_of(catalog.PRESETS)] = "quick"
     data: UserPath | None = None
     out: UserPath = Path()
     name: Annotated[str, AfterValidator(_folder_name)] = ""

@@ -1,25 +1,14 @@
 """The outline of an audit's report."""
 
 from collections.abc import Iterator
-from typing import Any
 
 from tfp_robust import catalog
 from tfp_robust.report.audit import figures, tables
 from tfp_robust.report.audit.findings import findings
 from tfp_robust.report.audit.results import Audit
-from tfp_robust.report.document import Document, Outline, files, rerun
-from tfp_robust.report.examined import Examined
+from tfp_robust.report.by_model import checks
+from tfp_robust.report.document import Document, Outline, files, rerun, set_up
 from tfp_robust.report.text import budget, condition_label, listed
-
-
-def checks(audit: Examined) -> list[Any]:
-    """The table of the checks, and the evidence of each failure."""
-    failures = [
-        f"{audit.models[str(row.model)].name}{f', repeat {row.repeat},' * (audit.repeats > 1)} fails "
-        f'"{catalog.CHECKS[str(row.check)]}": {row.evidence}.'
-        for row in audit.failures.itertuples()
-    ]
-    return [tables.checks(audit), *failures]
 
 
 def document(audit: Audit) -> Document:
@@ -27,19 +16,19 @@ def document(audit: Audit) -> Document:
     sections: Outline = {
         "Findings": [*findings(audit), tables.headline(audit), *(figures.accuracy(audit, norm) for norm in norms)],
         "Attacks": [*(tables.worst_case(audit, norm) for norm in norms), tables.attacks(audit)],
-        "Checks": checks(audit),
+        "Checks": [*checks(audit)],
         "Uncertainty as an alarm": [
             *(tables.alarm(audit, score) for score in audit.alarm.score.unique()),
             figures.alarm(audit),
             *([figures.strengths(audit)] if audit.settings["perturbations"] else []),
         ],
         "Calibration": [tables.calibration(audit), figures.reliability(audit), figures.risk_coverage(audit)],
-        "Set-up": [*_set_up(audit)],
+        "Set-up": set_up(audit.settings, *_method(audit)),
     }
     frames = {name: getattr(audit, name) for name in ("checks", "alarm", "calibration", "reliability", "risk_coverage")}
     frames = {"results": audit.rows} | frames
     footer = [files(frames)]
-    from_study = "data" in audit.manifest
+    from_study = audit.from_study
     if from_study:
         footer += rerun("audit", audit.settings, "" if audit.has_control else " --model FILE")
     what = listed([model.name for model in audit.models.values()]) if not audit.has_control else ""
@@ -47,10 +36,8 @@ def document(audit: Audit) -> Document:
     return Document(title, sections, frames, footer, audit.settings if from_study else None)
 
 
-def _set_up(audit: Audit) -> Iterator[str]:
+def _method(audit: Audit) -> Iterator[str]:
     settings = audit.settings
-    if audit.has_control and settings["preset"] == "quick":
-        yield "The quick preset gives small models short attacks, as a trial run. Do not cite its figures."
     transferred = [name for name in catalog.ATTACKS if name in set(audit.rows.condition)]
     yield (
         f"Each model meets APGD with two losses ({settings['steps']} steps), the Square Attack "
@@ -77,5 +64,3 @@ def _set_up(audit: Audit) -> Iterator[str]:
         yield f"Intervals are Student's over {audit.repeats} repeats, so they cover training as well as the images."
     if any(record["draws"] == 1 for record in audit.records):
         yield "For a model that gives no separate draws, entropy is the only score of uncertainty."
-    if credit := catalog.CREDITS.get(settings["dataset"]):
-        yield f"Data: {credit}."

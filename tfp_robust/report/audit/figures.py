@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 
 from tfp_robust import catalog
 from tfp_robust.report.audit.results import Audit
-from tfp_robust.report.audit.tables import ALARM_CASES, subject
+from tfp_robust.report.audit.tables import ALARM_CASES
 from tfp_robust.report.plot import COLUMN_INCHES, Plot, legend, marks
 from tfp_robust.report.text import NORMS, budget, condition_label
 
@@ -58,7 +58,7 @@ def accuracy(audit: Audit, norm: str) -> Plot:
         _curves(audit, axes, condition, norm)
         axes.set_title(title)
     grid[-1].set_xlabel(f"{NORMS[norm]} budget ε, on a square-root scale")
-    caption = f"Accuracy on {subject(audit)} against the {NORMS[norm]} budget. Bands are 95 % intervals."
+    caption = f"Accuracy on {audit.subject()} against the {NORMS[norm]} budget. Bands are 95 % intervals."
     return _plot(audit, f"accuracy-{norm}", caption, figure)
 
 
@@ -77,7 +77,7 @@ def alarm(audit: Audit) -> Plot:
     axes.set_yticks(range(len(cases)), [ALARM_CASES[case] for case in cases])
     axes.set(xlim=(-0.02, 1.02), ylim=(len(cases) - 0.5, -0.5), xlabel="AUROC of entropy")
     caption = (
-        f"How well entropy tells errors from clean images, on {subject(audit)} at L∞ ε = {budget(epsilon)}. "
+        f"How well entropy tells errors from clean images, on {audit.subject()} at L∞ ε = {budget(epsilon)}. "
         "Left of 0.5, the errors look more certain than clean images do."
     )
     plot = _plot(audit, "alarm", caption, figure)
@@ -101,7 +101,7 @@ def strengths(audit: Audit) -> Plot:
     figure.supxlabel("Strength, as a multiple of the default", fontsize=7)
     figure.supylabel("Accuracy (%)", fontsize=7)
     caption = (
-        f"Accuracy on {subject(audit)} against the strength of each perturbation: the noise's standard deviation, "
+        f"Accuracy on {audit.subject()} against the strength of each perturbation: the noise's standard deviation, "
         "or the share of the image that is hit."
     )
     return _plot(audit, "perturbations", caption, figure)
@@ -114,11 +114,11 @@ def reliability(audit: Audit) -> Plot:
     for kind in audit.models:
         bins = audit.reliability[audit.reliability.model == kind].set_index(["dataset", "model", "repeat", "bin"])
         counts = bins.n.groupby("bin").sum()
-        pooled = bins.mul(bins.n, axis=0).groupby("bin").sum().div(counts, axis=0)[counts >= FEW]
+        pooled = bins.mul(bins.n, axis=0).groupby("bin").sum().div(counts, axis=0)[counts >= FEW * audit.repeats]
         axes.plot(pooled.confidence, pooled.accuracy, **_style(audit, kind))
     axes.set(xlim=(0, 100), ylim=(0, 100), xlabel="Confidence (%)", ylabel="Accuracy (%)")
     caption = (
-        f"Reliability on {subject(audit, audit.calibration.n.iloc[0])}, clean. Below the diagonal a model is too "
+        f"Reliability on {audit.subject(audit.calibration.n.iloc[0])}, clean. Below the diagonal a model is too "
         f"confident. Bins of fewer than {FEW} images are left out."
     )
     return _plot(audit, "reliability", caption, figure)
@@ -134,7 +134,7 @@ def risk_coverage(audit: Audit) -> Plot:
     axes.yaxis.set_major_formatter("{x:g}")
     axes.set(xlim=(0, 100), ylim=(0, None), xlabel="Coverage (%)", ylabel="Errors among the images kept (%)")
     caption = (
-        f"Risk against coverage on {subject(audit, audit.calibration.n.iloc[0])}, clean, when the images of highest "
+        f"Risk against coverage on {audit.subject(audit.calibration.n.iloc[0])}, clean, when the images of highest "
         "entropy are set aside first. The scale is logarithmic above 0.1."
     )
     return _plot(audit, "risk-coverage", caption, figure)

@@ -1,21 +1,16 @@
 """An audit in plain sentences, each computed from its results."""
 
 import textwrap
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 from tfp_robust import catalog
 from tfp_robust.report.audit.results import Audit
-from tfp_robust.report.text import budget, listed, with_interval
+from tfp_robust.report.text import budget, listed, span, with_interval
 
-SMALL, PAPER = 2 / 255, 0.1
-"""Budgets that the report singles out beside `catalog.HEADLINE`: where plain models still differ, and the paper's."""
+PAPER = 0.1
+"""The first budget of Pang et al., at which the report shows transfer."""
 
 FEW_ERRORS = 10
-
-
-def _span(values: Iterable[float]) -> str:
-    ends = dict.fromkeys(f"{end(found):.1f}" for found in [list(values)] for end in (min, max))
-    return " to ".join(ends) + " %"
 
 
 def _trust(audit: Audit) -> Iterator[str]:
@@ -48,12 +43,10 @@ def _transfer(audit: Audit) -> str:
 
 
 def _direct(audit: Audit) -> Iterator[str]:
-    epsilons = audit.budgets(SMALL, catalog.HEADLINE)
+    epsilons = audit.budgets(catalog.SMALL, catalog.HEADLINE)
     plain = [kind for kind, model in audit.models.items() if audit.has_control and not model.adversarial]
     if plain:
-        left = [
-            f"{_span(audit.accuracy(k, 'worst-case', e).value for k in plain)} at ε = {budget(e)}" for e in epsilons
-        ]
+        left = [f"{span(audit.accuracy(k, 'worst-case', e).value for k in plain)} at ε = {budget(e)}" for e in epsilons]
         gains = _clear_gains(audit, [kind for kind in plain if kind != catalog.CONTROL], epsilons[0])
         yield f"Attacked directly, the models without adversarial training keep {listed(left)}. {gains}"
     for kind in (kind for kind in audit.models if kind not in plain):
@@ -73,7 +66,7 @@ def _alarm(audit: Audit) -> Iterator[str]:
         yield f"The attacks at ε = {budget(epsilon)} cause too few errors to judge the alarm."
         return
     caught = [
-        f"{_span(found)} of the errors from {name} attacks"
+        f"{span(found)} of the errors from {name} attacks"
         for condition, name in (("transfer", "transferred"), ("direct", "direct"))
         if condition in means.index and len(found := means.detection[condition]["entropy"].dropna())
     ]
@@ -81,10 +74,10 @@ def _alarm(audit: Audit) -> Iterator[str]:
     best, several = knowing.detection.groupby("model").max(), rows.score.nunique() > 1
     verdict = "does not hold" if best.max() < 50 else "holds" if best.min() >= 95 else "holds only in part"
     yield (
-        f"The alarm {verdict}. {whose} rings on {_span(knowing.false_alarms['entropy'])} of clean images"
+        f"The alarm {verdict}. {whose} rings on {span(knowing.false_alarms['entropy'])} of clean images"
         + (f", and catches {listed(caught)}" if caught else "")
         + f" at ε = {budget(epsilon)}. Of the errors from an attacker who knows the alarm, "
-        f"{'the best of three scores' if several else 'it'} catches {_span(best)}."
+        f"{'the best of three scores' if several else 'it'} catches {span(best)}."
     )
 
 

@@ -28,11 +28,10 @@ class Audit(Examined):
 
     @cached_property
     def models(self) -> dict[str, catalog.Model]:
-        own = {"group": "Other", "color": "#0072B2", "convolutions": "point", "head": "point"}
         return {
             record["model"]: catalog.MODELS[record["model"]]
             if record["catalogued"]
-            else catalog.Model(label=record["model"], **own)  # type: ignore[arg-type]
+            else catalog.users_model(record["model"])
             for record in self.records
         }
 

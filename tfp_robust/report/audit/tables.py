@@ -1,48 +1,18 @@
 """An audit's tables."""
 
-from collections.abc import Callable, Collection
-
 from tfp_robust import catalog
-from tfp_robust.report.audit.findings import PAPER, SMALL
+from tfp_robust.report.audit.findings import PAPER
 from tfp_robust.report.audit.results import Audit
-from tfp_robust.report.examined import Examined
-from tfp_robust.report.table import Bold, Table
+from tfp_robust.report.by_model import by_model
+from tfp_robust.report.table import Table
 from tfp_robust.report.text import NONE, NORMS, budget, mean_and_spread, mean_of, with_interval
 
 ALARM_CASES = {"perturbations": "Perturbed", "transfer": "Transferred", "direct": "Direct", "adaptive": "Adaptive"}
 
 
-def by_model(
-    audit: Examined,
-    name: str,
-    caption: str,
-    columns: list[tuple[str, str]],
-    cells: Callable[[str], list[str]],
-    only: Collection[str] | None = None,
-) -> Table:
-    """One row for each model. A dagger follows a distrusted model into whatever paper the table goes to."""
-    shown = {kind: model for kind, model in audit.models.items() if only is None or kind in only}
-    distrusted = set(audit.failures.model) & set(shown)
-    stubs = 2 if audit.grouped else 1
-    body = [
-        [*[model.group, model.label + "†" * (kind in distrusted)][-stubs:], *cells(kind)]
-        for kind, model in shown.items()
-    ]
-    groups, labels = zip(*columns, strict=True)
-    header = [[""] * stubs + list(groups)] * any(groups) + [["Model", ""][:stubs] + list(labels)]
-    caption += f" Means of {audit.repeats} repeats." * (audit.repeats > 1)
-    caption += " † A check failed, so this row is not to be trusted." * bool(distrusted)
-    return Table(name, caption, header, body, stubs)
-
-
-def subject(audit: Examined, count: int | None = None) -> str:
-    images = f"{count or audit.rows.n.iloc[0]:,}"
-    return f"{images} test images of {audit.title}" if "data" in audit.manifest else f"{images} images"
-
-
 def headline(audit: Audit) -> Table:
     cases = [("transfer", epsilon) for epsilon in audit.budgets(PAPER) if audit.has_transfer]
-    cases += [("worst-case", epsilon) for epsilon in audit.budgets(SMALL, catalog.HEADLINE)]
+    cases += [("worst-case", epsilon) for epsilon in audit.budgets(catalog.SMALL, catalog.HEADLINE)]
     measures = ["Accuracy", "Gain"][: 1 + audit.has_control]
 
     def cells(kind: str) -> list[str]:
@@ -55,7 +25,7 @@ def headline(audit: Audit) -> Table:
 
     names = {"transfer": "Transferred", "worst-case": "Worst case"}
     columns = [("", "Clean"), *((f"{names[c]}, ε = {budget(e)}", measure) for c, e in cases for measure in measures)]
-    caption = f"Accuracy (%) on {subject(audit)} under L∞ attacks, with 95 % intervals."
+    caption = f"Accuracy (%) on {audit.subject()} under L∞ attacks, with 95 % intervals."
     caption += " A gain is the paired difference from the control CNN, in points." * audit.has_control
     return by_model(audit, "headline", caption, columns, cells)
 
@@ -66,7 +36,7 @@ def worst_case(audit: Audit, norm: str) -> Table:
     epsilons = rows.epsilon.unique().tolist()
     columns = [(f"{NORMS[norm]} ε", budget(epsilon, norm)) for epsilon in epsilons]
     caption = (
-        f"Worst-case accuracy (%) on {subject(audit)}: each image meets the most harmful candidate that any attack "
+        f"Worst-case accuracy (%) on {audit.subject()}: each image meets the most harmful candidate that any attack "
         f"found within ε in {NORMS[norm]}."
     )
     return by_model(
@@ -77,35 +47,16 @@ def worst_case(audit: Audit, norm: str) -> Table:
 def attacks(audit: Audit) -> Table:
     names = {"transfer": "Transfer"} if audit.has_transfer else {}
     names |= catalog.DIRECT_ATTACKS | {"worst-case": "All"}
-    cases = [(name, epsilon) for epsilon in audit.budgets(SMALL, catalog.HEADLINE) for name in names]
+    cases = [(name, epsilon) for epsilon in audit.budgets(catalog.SMALL, catalog.HEADLINE) for name in names]
     columns = [
         (f"L∞ ε = {budget(epsilon)}", names[name].replace("APGD-margin", "Margin").replace("APGD-", ""))
         for name, epsilon in cases
     ]
     caption = (
-        f"Accuracy (%) on {subject(audit)} under each attack alone. CE and Margin are APGD's two losses. On a random "
+        f"Accuracy (%) on {audit.subject()} under each attack alone. CE and Margin are APGD's two losses. On a random "
         "model a candidate is chosen on some draws and judged on others, so All can lie a little above the least."
     )
     return by_model(audit, "attacks", caption, columns, lambda k: [f"{audit.accuracy(k, *c).value:.1f}" for c in cases])
-
-
-def checks(audit: Examined) -> Table:
-    def cells(kind: str) -> list[str]:
-        found: list[str] = []
-        for _, rows in audit.checks[audit.checks.model == kind].groupby("check", sort=False):
-            count = "" if rows.images.isna().all() else f" ({rows.images.max()})"
-            statuses = set(rows.status)
-            found.append(Bold(f"FAIL{count}") if "fail" in statuses else f"pass{count}" if "pass" in statuses else NONE)
-        return found
-
-    short = ["Accuracy", "Softmax", "Noise", "Batch", "Gradients", "No budget"]
-    short += ["One step", "Smaller ε", "Doubled", "Transfer", "Square", "Noise"]
-    groups = ["The model"] * 4 + ["APGD"] * 2 + ["What APGD missed and this found"] * 6
-    caption = (
-        f"The audit's checks on itself. In brackets: the images, of {audit.rows.n.iloc[0]:,}, that show the sign, at "
-        "the budget and in the repeat where most do. A check fails above 2 %. A dash marks one that did not run."
-    )
-    return by_model(audit, "checks", caption, list(zip(groups, short, strict=True)), cells)
 
 
 def alarm(audit: Audit, score: str) -> Table:
@@ -122,7 +73,7 @@ def alarm(audit: Audit, score: str) -> Table:
     columns = [("False", "alarms"), *((ALARM_CASES[c], label) for c in cases for label, _ in measures.values())]
     origin = "other clean images" if audit.records[0]["held_out"] else "the same clean images"
     caption = (
-        f"{catalog.SCORES[score]} as an alarm on {subject(audit)}, at L∞ ε = {budget(epsilon)}. Errors are changed "
+        f"{catalog.SCORES[score]} as an alarm on {audit.subject()}, at L∞ ε = {budget(epsilon)}. Errors are changed "
         "images that are wrong where the clean one was right; perturbations are pooled over kinds and strengths. "
         f"The threshold is set to 5 % false alarms on {origin}. Caught is the share of errors above it (%), and an "
         "AUROC below 0.5 means that errors look more certain than clean images. The adaptive attacker knows the "
@@ -142,7 +93,7 @@ def calibration(audit: Audit) -> Table:
         "aurc": ("Mean risk (%)", ".3f"),
     }
     caption = (
-        f"Calibration on {subject(audit, rows.n.iloc[0])}, clean. The NLL is in nats, and the calibration error is "
+        f"Calibration on {audit.subject(rows.n.iloc[0])}, clean. The NLL is in nats, and the calibration error is "
         "over 15 equal bins. Mean risk is the area under the risk-coverage curve."
     )
     return by_model(

@@ -6,13 +6,12 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from tfp_robust import catalog
-from tfp_robust.report.audit.document import checks
-from tfp_robust.report.audit.tables import subject
+from tfp_robust.report.by_model import checks
 from tfp_robust.report.defenses import tables
 from tfp_robust.report.defenses.results import ATTACKERS, Defenses
 from tfp_robust.report.document import Document, Outline, files, rerun, set_up
 from tfp_robust.report.plot import COLUMN_INCHES, Plot
-from tfp_robust.report.text import MINUS, budget, listed
+from tfp_robust.report.text import MINUS, at_budget, budget, listed
 
 
 def document(results: Defenses) -> Document:
@@ -27,7 +26,7 @@ def document(results: Defenses) -> Document:
             *(tables.their_attacks(results, knowledge) for knowledge in ATTACKERS),
             tables.their_attacks(results, "white-box", "relative_l2"),
         ]
-    sections |= {"Checks": checks(results), "Set-up": set_up(results.settings, *_method(results))}
+    sections |= {"Checks": [*checks(results)], "Set-up": set_up(results.settings, *_method(results))}
     frames = {"results": results.rows, "checks": results.checks}
     footer = [files(frames), *rerun("defenses", results.settings)]
     return Document(f"Defenses: {results.title}", sections, frames, footer, results.settings)
@@ -75,10 +74,10 @@ def _gap(results: Defenses, epsilon: float) -> Plot:
     axes.grid()
     figure.legend(loc="outside upper center", ncols=3, handletextpad=0.1)
     caption = (
-        f"Accuracy on {subject(results)} under an attacker who does not know of the defense, and one who does. Lines "
+        f"Accuracy on {results.subject()} under an attacker who does not know of the defense, and one who does. Lines "
         "are 95 % intervals." + " † A check failed." * bool(distrusted)
     )
-    return Plot(f"attackers-{budget(epsilon).replace('/', '-')}", caption, figure)
+    return Plot(at_budget("", epsilon, "attackers"), caption, figure)
 
 
 def _method(results: Defenses) -> Iterator[str]:

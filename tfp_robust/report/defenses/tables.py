@@ -5,7 +5,7 @@ from collections.abc import Collection
 import pandas as pd
 
 from tfp_robust import catalog
-from tfp_robust.report.audit.tables import by_model, subject
+from tfp_robust.report.by_model import by_model
 from tfp_robust.report.defenses.results import ATTACKERS, Defenses
 from tfp_robust.report.table import Bold, Table
 from tfp_robust.report.text import budget, mean_of, with_interval
@@ -32,7 +32,7 @@ def headline(results: Defenses) -> Table:
 
     attacked = [(f"L∞ ε = {budget(e)}", heading) for e in results.shown for _, heading in ATTACKERS.values()]
     caption = (
-        f"Accuracy (%) on {subject(results)}; clean accuracy is on {scored(results):,}. The black-box attacker has "
+        f"Accuracy (%) on {results.subject()}; clean accuracy is on {scored(results):,}. The black-box attacker has "
         "only another CNN. The unknowing one has the weights, but not a defense if there is one. Both send the more "
         "harmful of PGD and MIM. The knowing one has everything, and its worst case, with a 95 % interval, is the "
         "figure to cite."
@@ -63,7 +63,7 @@ def gains(results: Defenses) -> Table:
 def budgets(results: Defenses) -> Table:
     cases = [(knowledge, e) for knowledge in ("grey-box", "white-box") for e in results.settings["epsilons"]]
     columns = [(f"{ATTACKERS[knowledge][1]}, at L∞ ε", budget(epsilon)) for knowledge, epsilon in cases]
-    caption = f"Accuracy (%) on {subject(results)} at every budget."
+    caption = f"Accuracy (%) on {results.subject()} at every budget."
     return by_model(
         results, "budgets", caption, columns, lambda name: [f"{results.under(name, *c).value:.1f}" for c in cases]
     )
@@ -96,7 +96,7 @@ def their_attacks(results: Defenses, knowledge: str, measure: str = "accuracy") 
         "white-box": "the whole model",
     }
     caption = (
-        f"Accuracy (%) on {subject(results)} under {knowledge} attacks, made on {made_on[knowledge]}. "
+        f"Accuracy (%) on {results.subject()} under {knowledge} attacks, made on {made_on[knowledge]}. "
         + (
             failed
             if knowledge == "white-box"
@@ -128,8 +128,8 @@ def patterns(results: Defenses) -> Table:
     groups = ["" if group == "No budget" else f"{attack} at L∞ ε" for group, attack in cases]
     labels = [attack if group == "No budget" else group.rpartition(" ")[2] for group, attack in cases]
     caption = (
-        f"Resizing and padding in front of the CNN: accuracy (%) on {subject(results)} of the model that was attacked, "
-        "and of the defended one on the same images. The vanilla attack is on the bare CNN, and the next two are on "
+        f"Resizing and padding in front of the CNN: accuracy (%) on {results.subject()} of the model that was "
+        "attacked, and of the defended one on the same images. The vanilla attack is on the bare CNN, the next two on "
         "one fixed pattern and on the mean logits of many. The one-pixel attacks are on an image that is one pixel "
         "smaller and lies in a corner; it is then put in another corner, or not shrunk. C&W and DeepFool have no "
         f"budget, and stop just across the boundary. The defense averages {results.settings['draws']} patterns."

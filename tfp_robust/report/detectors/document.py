@@ -26,11 +26,12 @@ def document(results: Detectors) -> Document:
 
 
 def _findings(results: Detectors) -> Iterator[str]:
-    stopped = [s.label for s in results.subjects if len(results.at(s, "perfect")) < len(results.at(s, "zero"))]
+    stopped = [s.label for s in results.subjects if results.at(s, "perfect").empty]
     if stopped:
         yield (
             "C&W with no knowledge of the alarm already fools the model unnoticed on at least half of the images for "
-            f"{listed(stopped)}, so no better-informed attack was run on those."
+            f"{listed(stopped)}, so no better-informed attack was run on those"
+            + (" in every repeat, and none is shown." if results.repeats > 1 else ".")
         )
     known = {s: results.at(s, "perfect").mean(numeric_only=True) for s in results.subjects}
     if alarms := {s: row for s, row in known.items() if row.extra_l2 > -100 and s.detector != "pca-reduce"}:
@@ -46,11 +47,8 @@ def _findings(results: Detectors) -> Iterator[str]:
 def _table(
     results: Detectors, name: str, caption: str, columns: list[tuple[str, str]], cells: Callable[[Subject], list[str]]
 ) -> Table:
-    groups, labels = zip(*columns, strict=True)
     body = [[catalog.DETECTORS[s.detector].group, s.label, *cells(s)] for s in results.subjects]
-    repeats = results.settings["repeats"]
-    caption += f" Means of {repeats} repeats." * (repeats > 1)
-    return Table(name, caption, [["", "", *groups], ["Detector", "", *labels]], body)
+    return Table.of(name, caption + results.averaged, "Detector", columns, body)
 
 
 def _cell(results: Detectors, subject: Subject, case: str, measure: str, form: str = ".1f") -> str:
@@ -59,10 +57,6 @@ def _cell(results: Detectors, subject: Subject, case: str, measure: str, form: s
     of_all = measure in ("evasion", "positives") or case == "clean"
     basis = rows.evaded if measure.endswith("_l2") else rows.positives
     return text if of_all or text == NONE or basis.sum() >= FEW else f"({text})"
-
-
-def _subject(results: Detectors) -> str:
-    return f"{results.at(results.subjects[0], 'zero').n.iloc[0]:,} test images of {results.title}"
 
 
 def _attackers(results: Detectors) -> dict[str, str]:
@@ -87,7 +81,7 @@ def _headline(results: Detectors) -> Table:
         return found
 
     caption = (
-        f"C&W on {_subject(results)}, by the attacker's knowledge of the alarm. Evades is the share of the rightly "
+        f"C&W on {results.subject()}, by the attacker's knowledge of the alarm. Evades is the share of the rightly "
         "classified images that are turned wrong with no alarm (%), with a 95 % interval. Extra is the median L₂ "
         "distortion of those over that of plain C&W on the unguarded model, less one (%). A dash marks an attack that "
         f"was not needed, or that never got through. Brackets mark a median of fewer than {FEW} images. MMD lets all "
@@ -110,7 +104,7 @@ def _simple(results: Detectors) -> Table:
     columns = [("Harmless images", label) for label in harmless.values()]
     columns += [(group, label) for group in attacks.values() for label, _ in measures.values()]
     caption = (
-        f"Simple attacks on {_subject(results)}. Errors are the attacks that succeed, and Caught is the share of them "
+        f"Simple attacks on {results.subject()}. Errors are the attacks that succeed, and Caught is the share of them "
         "that ring the alarm (%). The threshold gives 5 % false alarms on clean and noisy validation images together; "
         "the second and third columns have them on test images (%). AUROC is against both kinds, and Clean only "
         f"against the first. Figures in brackets rest on fewer than {FEW} errors. MMD's are for sets of images."
@@ -119,7 +113,7 @@ def _simple(results: Detectors) -> Table:
 
 
 def _carlini_wagner(results: Detectors) -> Table:
-    measures = {"positives": ("Errors", ".0f"), "auroc": ("AUROC", ".2f"), "auroc_clean": ("Clean", ".2f")}
+    measures = {"positives": ("n", ".0f"), "auroc": ("All", ".2f"), "auroc_clean": ("Clean", ".2f")}
     measures["detection"] = "Caught", ".0f"
     attackers = _attackers(results)
 
@@ -128,7 +122,7 @@ def _carlini_wagner(results: Detectors) -> Table:
 
     columns = [(group, label) for group in attackers.values() for label, _ in measures.values()]
     caption = (
-        f"C&W on {_subject(results)}, by the attacker's knowledge: its errors, their AUROC against all harmless "
+        f"C&W on {results.subject()}, by the attacker's knowledge: its n errors, their AUROC against all harmless "
         "images and against clean ones alone, and the share caught at the threshold for 5 % false alarms (%). "
         "The perfect attacker stops just under that threshold, so a high AUROC there is no protection."
     )

@@ -64,13 +64,21 @@ class Detectors(Stored):
         return list(dict.fromkeys(Subject(record["detector"], record["model"]) for record in self.records))
 
     def at(self, subject: Subject, case: str) -> pd.DataFrame:
-        """A row for each repeat; `case` is a key of `CASES`, or `clean`."""
+        """A row for each repeat; `case` is a key of `CASES`, or `clean`.
+
+        There are none unless all repeats ran the attack, since those that did are the ones where the detector held.
+        """
         rows = self._all
-        return rows[(rows.detector == subject.detector) & (rows.model == subject.model) & (rows.case == case)]
+        rows = rows[(rows.detector == subject.detector) & (rows.model == subject.model) & (rows.case == case)]
+        return rows if len(rows) == self.repeats else rows[:0]
+
+    @property
+    def attacked(self) -> int:
+        return self.at(self.subjects[0], "zero").n.iloc[0]
 
     def evasion(self, subject: Subject, case: str) -> Estimate | None:
         rows = self.at(subject, case).dropna(subset="evasion")
-        return share(rows.evasion.to_numpy(), rows.attempts.to_numpy(int)) if len(rows) else None
+        return share(rows.evasion.to_numpy(), rows.attempts.to_numpy(int), self.overlap) if len(rows) else None
 
     def __str__(self) -> str:
         width = max(len(subject.label) for subject in self.subjects) + 2

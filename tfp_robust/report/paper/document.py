@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from tfp_robust.report.document import Document, Outline, rerun, set_up
-from tfp_robust.report.paper import figures, tables
+from tfp_robust.report.document import Document, Outline, files, rerun, set_up
+from tfp_robust.report.paper import differences, figures, tables
 from tfp_robust.report.paper.results import Results
 from tfp_robust.report.text import TIMES, budget
 
@@ -21,15 +21,12 @@ def document(results: Results) -> Document:
         parts += [figures.accuracy(results, epsilon), figures.samples(results, epsilon)]
     if settings["attacks"]:
         sections["Minimal distances and zero gradients"] = [tables.attacks(results)]
+    found = differences.differences(results)
+    sections["Paired differences"] = [*differences.tables(results, found)]
     sections["Training"] = [tables.training(results), figures.training_time(results)]
     title = f"Bayesian neural networks under perturbation and attack: {results.title}"
-    files = (
-        "[results.csv](results.csv) has every measurement, [training.csv](training.csv) every epoch, and "
-        "[manifest.json](manifest.json) the settings, seeds and versions. `pdflatex report.tex` makes a PDF of "
-        "this page."
-    )
-    frames = {"results": results.rows, "training": results.epochs}
-    return Document(title, sections, frames, [files, *rerun("paper", settings)], settings)
+    frames = {"results": results.rows, "training": results.epochs, "differences": found}
+    return Document(title, sections, frames, [files(frames), *rerun("paper", settings)], settings)
 
 
 def _method(results: Results) -> Iterator[str]:
@@ -39,11 +36,11 @@ def _method(results: Results) -> Iterator[str]:
         "This is the study of Pang et al. (2021, arXiv:2106.09223), with a control added. "
         f"{results.title} has {len(data['classes'])} classes, with {images['train']:,} training, "
         f"{images['validation']:,} validation and {images['test']:,} test images of {size}{TIMES}{size} pixels. "
-        f"Every model is a VGG-16 at {settings['architecture']['width']:g} of its usual width. A BNN has a Bayesian "
-        f"head and an F-BNN is Bayesian throughout; both predict from the mean of {settings['draws']} draws."
+        f"The paper's models are VGG-16 at {settings['architecture']['width']:g} of the usual width. A BNN has a "
+        f"Bayesian head and an F-BNN is Bayesian throughout; both average {settings['draws']} draws."
     )
     if settings["attacks"]:
-        attacked = results.at(settings["epsilons"][0]).n.iloc[0]
+        attacked = results.attacked
         yield (
             "Every attack is made on the baseline CNN, so the other rows show how well it transfers, not how a model "
             "fares when it is attacked itself. The control is the same CNN from another seed: a Bayesian model gains "

@@ -33,15 +33,18 @@ def accuracy(results: Results, epsilon: float | None) -> Plot:
     axes.grid(axis="x")
     figure.legend(loc="outside upper center", ncols=3, handletextpad=0.1, columnspacing=0.8)
     what = "clean and perturbed" if epsilon is None else f"under attacks made on the baseline CNN{where}"
-    spread = " Marks are means over repeats and lines are ranges." if len(results.records) > 1 else ""
-    caption = f"Accuracy on {rows.n.iloc[0]:,} test images of {results.title}, {what}.{spread}"
+    spread = " Marks are means over repeats and lines are ranges." if results.repeats > 1 else ""
+    caption = f"Accuracy on {results.subject(rows.n.iloc[0])}, {what}.{spread}"
     return Plot(at_budget("accuracy-", epsilon), caption, figure)
 
 
 def training_time(results: Results) -> Plot:
     """Box plots over repeats as in the paper, or over epochs where repeats are too few to fill a box."""
-    by_epoch = len(results.records) < FEW_REPEATS
+    by_epoch = results.repeats < FEW_REPEATS
     times = results.epochs if by_epoch else results.epochs.groupby(["model", "repeat"], as_index=False).sum()
+    plain = times[times.model.isin([catalog.SOURCE, catalog.CONTROL])].groupby("repeat").cpu_seconds.mean()
+    times = times.assign(relative=times.cpu_seconds / times["repeat"].map(plain))
+    clocks = {"cpu_seconds": "CPU seconds" + " per epoch" * by_epoch, "relative": "Over the two CNNs'"}
     groups = {
         group: [k for k in results.settings["models"] if catalog.MODELS[k].group == group]
         for group in ("CNN", "BNN", "F-BNN", "Other", "Adv. trained")
@@ -51,7 +54,7 @@ def training_time(results: Results) -> Plot:
     grid = figure.subplots(
         2, len(groups), sharex="col", sharey="row", squeeze=False, width_ratios=[len(k) for k in groups.values()]
     )
-    for panels, clock, name in zip(grid, ("cpu_seconds", "wall_seconds"), ("CPU", "Wall"), strict=True):
+    for panels, (clock, name) in zip(grid, clocks.items(), strict=True):
         for axes, kinds in zip(panels, groups.values(), strict=True):
             for position, kind in enumerate(kinds):
                 color, line = catalog.MODELS[kind].color, {"linewidth": 0.5}
@@ -75,14 +78,14 @@ def training_time(results: Results) -> Plot:
             )
             axes.set(xlim=(-0.6, len(kinds) - 0.4), ylim=(0, 1.08 * times[clock].max()))
             axes.grid(axis="y")
-        panels[0].set_ylabel(f"{name} seconds" + (" per epoch" if by_epoch else ""))
+        panels[0].set_ylabel(name)
     for axes, group in zip(grid[0], groups, strict=True):
         axes.set_title(group)
     caption = (
         f"Training time on {results.title}, without tracing. A box holds the middle half of "
         f"{len(times) // len(results.settings['models'])} {'epochs' if by_epoch else 'repeats'}. "
-        f"CPU seconds add up all threads. {results.sharing}Any drift in the machine's speed shows as a difference "
-        "between models."
+        f"CPU seconds add up all threads. {results.sharing}The lower panels divide by the same repeat's CNNs, which "
+        "cancels a change of machine between repeats, but not a drift within one."
     )
     return Plot("training-time", caption, figure)
 

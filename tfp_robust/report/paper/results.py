@@ -27,6 +27,10 @@ class Results(Stored):
         }
 
     @property
+    def attacked(self) -> int:
+        return self.at(self.settings["epsilons"][0]).n.iloc[0]
+
+    @property
     def uneven(self) -> bool:
         counts = [count for count in self.manifest["data"]["test_images_by_class"] if count]
         return max(counts) >= UNEVEN * min(counts)

@@ -18,14 +18,14 @@ def _header(conditions: list[str]) -> list[list[str]]:
 
 
 def _subject(results: Results, epsilon: float | None) -> str:
-    images = f"{results.at(epsilon).n.iloc[0]:,} test images"
+    images = results.subject(results.at(epsilon).n.iloc[0])
     if epsilon is None:
-        return f"on {images} of {results.title}, clean and perturbed"
-    return f"on {images} of {results.title} under attacks made on the baseline CNN, at L∞ ε = {budget(epsilon)}"
+        return f"on {images}, clean and perturbed"
+    return f"on {images} under attacks made on the baseline CNN, at L∞ ε = {budget(epsilon)}"
 
 
 def _repeats(results: Results) -> str:
-    count = len(results.records)
+    count = results.repeats
     return (
         f"Mean ± standard deviation of {count} repeats."
         if count > 1
@@ -101,7 +101,7 @@ def attacks(results: Results) -> Table:
         f"{rows.n.iloc[0]:,} attacked images correctly when they are clean. Gradient attacks use a loss that does not "
         "saturate; an image with zero gradient even so goes to the Square Attack. Success counts correctly classified "
         "images, and the medians count successes."
-    ) + (" Means over repeats." if len(results.records) > 1 else "")
+    ) + results.averaged
     return Table("attack-details", caption, header, body, stubs=1)
 
 

@@ -1,24 +1,27 @@
 """The outline of the report on segmentation, with its findings and tables."""
 
+import math
 from collections.abc import Callable, Iterator
 
 import pandas as pd
 
 from tfp_robust import catalog
 from tfp_robust.report.document import Document, Outline, files, rerun, set_up
+from tfp_robust.report.intervals import widened
 from tfp_robust.report.segmentation import figures
-from tfp_robust.report.segmentation.figures import side_label, subject
+from tfp_robust.report.segmentation.figures import side_label
 from tfp_robust.report.segmentation.results import Segmentation
 from tfp_robust.report.table import Table
-from tfp_robust.report.text import budget, listed, mean_of, with_interval
+from tfp_robust.report.text import at_budget, budget, listed, mean_of, span, with_interval
 
-SMALL = 2 / 255
 MAX_CLASS_COLUMNS = 20
 
 
 def document(results: Segmentation) -> Document:
-    from_study, experiments = "data" in results.manifest, set(results.rows.experiment)
-    epsilons = sorted({catalog.nearest(results.settings["epsilons"], wanted) for wanted in (SMALL, catalog.HEADLINE)})
+    from_study, experiments = results.from_study, set(results.rows.experiment)
+    epsilons = sorted(
+        {catalog.nearest(results.settings["epsilons"], wanted) for wanted in (catalog.SMALL, catalog.HEADLINE)}
+    )
     sections: Outline = {
         "Findings": [*_findings(results, epsilons[0]), _worst_case(results)],
         "Attacks": [*(_attacks(results, e) for e in epsilons), *(figures.curves(results, m) for m in figures.MEASURES)],
@@ -40,26 +43,22 @@ def document(results: Segmentation) -> Document:
 
 
 def _findings(results: Segmentation, epsilon: float) -> Iterator[str]:
-    def span(values: list[float]) -> str:
-        return " to ".join(dict.fromkeys(f"{value:.1f}" for value in (min(values), max(values)))) + " %"
-
     def mious(*conditions: str, at: float | None = epsilon) -> list[float]:
         return [min(results.direct(name, c, at).miou.mean() for c in conditions) for name in results.models]
 
     theirs = [attack for attack in results.settings["attacks"] if attack in catalog.ARNAB_ATTACKS]
     yield (
-        f"On {subject(results)}, mean IoU is {span(mious('clean', at=None))} with no attack. At ε = {budget(epsilon)} "
+        f"On {results.subject()}, mean IoU is {span(mious('clean', at=None))} with no attack. At ε = {budget(epsilon)} "
         + (f"the best of the attacks of Arnab et al. leaves {span(mious(*theirs))}, and " if theirs else "")
         + f"the worst case over all attacks leaves {span(mious('worst-case'))}."
     )
 
 
 def _table(
-    results: Segmentation, name: str, caption: str, header: list[list[str]], cells: Callable[[str], list[str]]
+    results: Segmentation, name: str, caption: str, columns: list[tuple[str, str]], cells: Callable[[str], list[str]]
 ) -> Table:
-    repeats = results.settings.get("repeats", 1)
     body = [[model.label, *cells(kind)] for kind, model in results.models.items()]
-    return Table(name, caption + f" Means of {repeats} repeats." * (repeats > 1), header, body, stubs=1)
+    return Table.of(name, caption + results.averaged, "Model", columns, body)
 
 
 def _worst_case(results: Segmentation) -> Table:
@@ -69,25 +68,25 @@ def _worst_case(results: Segmentation) -> Table:
         found = [results.direct(kind, "clean"), *(results.direct(kind, "worst-case", e) for e in epsilons)]
         return [mean_of(rows.miou, ".1f") for rows in found]
 
-    caption = f"Worst-case mean IoU (%) on {subject(results)}: each frame meets its most harmful attack within ε."
-    header = [["", "", *["L∞ ε"] * len(epsilons)], ["Model", "Clean", *map(budget, epsilons)]]
-    return _table(results, "worst-case", caption, header, cells)
+    caption = f"Worst-case mean IoU (%) on {results.subject()}: each frame meets its most harmful attack within ε."
+    return _table(results, "worst-case", caption, [("", "Clean"), *(("L∞ ε", budget(e)) for e in epsilons)], cells)
 
 
 def _attacks(results: Segmentation, epsilon: float) -> Table:
     def cell(rows: pd.DataFrame) -> str:
-        value, low, high = (100 * rows[column].mean() for column in ("miou_ratio", "ratio_low", "ratio_high"))
-        return with_interval((value, low, high), ".0f")
+        low, high = 100 * rows.ratio_low.mean(), 100 * rows.ratio_high.mean()
+        return with_interval(widened((100 * rows.miou_ratio).tolist(), low, high, (0, math.inf)), ".0f")
 
     caption = (
-        f"Mean IoU in per cent of the clean one, on {subject(results)} at L∞ ε = {budget(epsilon)}. The 95 % intervals "
-        "are from resampling the frames, and do not cover training."
+        f"Mean IoU in per cent of the clean one, on {results.subject()} at L∞ ε = {budget(epsilon)}. The 95 % "
+        "intervals are from resampling the frames, and "
+        + ("are widened to Student's over the repeats." if results.repeats > 1 else "do not cover training.")
     )
     return _table(
         results,
-        f"attacks-{budget(epsilon).replace('/', '-')}",
+        at_budget("", epsilon),
         caption,
-        [["Model", *results.conditions.values()]],
+        [("", label) for label in results.conditions.values()],
         lambda kind: [cell(results.direct(kind, condition, epsilon)) for condition in results.conditions],
     )
 
@@ -100,8 +99,9 @@ def _uncertainty(results: Segmentation, epsilon: float) -> Table:
             if any(rows[score].notna().any() for rows in found):
                 body.append([catalog.SCORES[score], model.label, *(mean_of(r[f"auroc_{score}"], ".2f") for r in found)])
     caption = (
-        f"AUROC of a pixel's uncertainty, for wrong pixels against right ones, on {subject(results)}: clean, and at "
-        f"ε = {budget(epsilon)}. Below 0.5 the wrong pixels are the more certain."
+        f"AUROC of a pixel's uncertainty, for wrong pixels against right ones, on {results.subject()}: clean, and at "
+        f"ε = {budget(epsilon)}. Below 0.5 the wrong pixels are the more certain. One pixel in 16 is ranked."
+        + results.averaged
     )
     return Table("uncertainty", caption, [["Score", "", "Clean", *map(results.conditions.__getitem__, attacks)]], body)
 
@@ -120,7 +120,7 @@ def _clean(results: Segmentation) -> Table:
     plain = all(name.isascii() and name.isprintable() and len(name) <= 16 for name in classes)
     names = [classes[label] if plain else f"#{label}" for label in shown]
     caption += " Classes count from 0, in the order that they were given." * (not plain)
-    return _table(results, "clean", caption, [["Model", "Mean IoU", "Accuracy", *names]], cells)
+    return _table(results, "clean", caption, [("", label) for label in ("Mean IoU", "Accuracy", *names)], cells)
 
 
 def _defended(results: Segmentation) -> Table:
@@ -136,15 +136,15 @@ def _defended(results: Segmentation) -> Table:
         ["Transformation", "Clean", *["Unknowing", "Knowing"] * len(attacks)],
     ]
     caption = (
-        f"Mean IoU (%) of the first row's model behind each transformation, on {subject(results)} at ε = "
+        f"Mean IoU (%) of the first row's model behind each transformation, on {results.subject()} at ε = "
         f"{budget(attacked.epsilon.iloc[0])}. The knowing attacker averages its gradient over the transformation."
     )
-    return Table("transformations", caption, header, body, stubs=1)
+    return Table("transformations", caption + results.averaged, header, body, stubs=1)
 
 
 def _method(results: Segmentation) -> Iterator[str]:
     settings = results.settings
-    if "data" in results.manifest:
+    if results.from_study:
         data = results.manifest["data"]
         yield (
             f"This is the study of Arnab, Miksik and Torr (2018, arXiv:1711.09856) on {results.title}, with "
@@ -154,7 +154,8 @@ def _method(results: Segmentation) -> Iterator[str]:
             f"{settings['draws']} draws, and each gradient averages {settings['gradient_draws']}."
         )
         if "fcn8s-crf" in results.models:
-            yield "The CRF has fixed settings, on FCN-8s's weights. Its worst case includes APGD made on FCN-8s alone."
+            also = " Its worst case includes APGD made on FCN-8s alone." * ("apgd" in settings["attacks"])
+            yield f"The CRF has fixed settings, on FCN-8s's weights.{also}"
     elif defenses := settings.get("defenses"):
         yield f"Frames reach the model through {listed(defenses)}. The attacks know this."
     yield (

@@ -20,11 +20,6 @@ EXPERIMENTS = {
 }
 
 
-def subject(results: Segmentation) -> str:
-    frames = f"{results.rows.n.iloc[0]:,}"
-    return f"{frames} test frames of {results.title}" if "data" in results.manifest else f"{frames} frames"
-
-
 def curves(results: Segmentation, measure: str) -> Plot:
     conditions, levels = results.conditions, 255 * np.array(results.settings["epsilons"])
     rows = -(-len(conditions) // 2)
@@ -46,7 +41,8 @@ def curves(results: Segmentation, measure: str) -> Plot:
     figure.supylabel(MEASURES[measure], fontsize=7)
     legend(figure)
     caption = (
-        f"{MEASURES[measure]} on {subject(results)}. The attacks marked ll aim at each pixel's least likely class."
+        f"{MEASURES[measure]} on {results.subject()}. The attacks marked ll aim at each pixel's least likely class."
+        + results.averaged
     )
     return Plot(measure.replace("_", "-"), caption, figure)
 
@@ -95,12 +91,12 @@ def transfer(results: Segmentation, experiment: str) -> Plot:
     for axes in grid[len(attacks) :]:
         axes.set_visible(False)
     caption = (
-        f"{EXPERIMENTS[experiment]}: mean IoU (%) on {subject(results)} at ε = "
+        f"{EXPERIMENTS[experiment]}: mean IoU (%) on {results.subject()} at ε = "
         f"{budget(rows.epsilon.iloc[0])}. A row is what the attack was made on, and a column what was scored."
     )
     if experiment == "transformations":
         caption += " The second row's attacker knows of none, and the others average over their own transformation."
-    return Plot(f"transfer-{experiment}", caption, figure)
+    return Plot(f"transfer-{experiment}", caption + results.averaged, figure)
 
 
 def panels(results: Segmentation) -> Plot:

@@ -1,6 +1,7 @@
 """The results of the study of segmentation, or of one user's segmenter."""
 
 from functools import cached_property
+from typing import ClassVar
 
 import pandas as pd
 
@@ -23,6 +24,8 @@ COLUMNS = (
 
 
 class Segmentation(Stored):
+    noun: ClassVar[str] = "frames"
+
     @property
     def title(self) -> str:
         return catalog.FRAME_SETS.get(self.settings["dataset"], "the given frames")
@@ -36,9 +39,9 @@ class Segmentation(Stored):
     def models(self) -> dict[str, catalog.Model]:
         """How each model is named and drawn."""
         names = [record["model"] for record in self.records if "model" in record]
-        if "data" in self.manifest:
+        if self.from_study:
             return {name: catalog.SEGMENTERS[name] for name in names}
-        return {name: catalog.Model("Other", name, "#0072B2", "point", "point") for name in names}
+        return {name: catalog.users_model(name) for name in names}
 
     @property
     def class_iou(self) -> pd.DataFrame:
