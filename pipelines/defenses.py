@@ -24,10 +24,11 @@ def run(config: Path | str | None = None, **options: Any) -> Defenses:
 
 def main(arguments: list[str] | None = None) -> None:
     parser = Parser("defenses", __doc__)
+    judged = ", ".join(kind for kind in catalog.PLAIN_MODELS if kind != catalog.CONTROL)
     parser.add_common_options()
     parser.add_run_options()
     parser.add_list("--defenses", "NAME", f"any of {', '.join(catalog.DEFENSES)} on the CNN, MODEL+NAME, or none")
-    parser.add_list("--models", "NAME", f"to compare: any of {', '.join(catalog.PLAIN_MODELS)}, perhaps with -adv")
+    parser.add_list("--models", "NAME", f"to compare: any of {judged}, perhaps with -adv")
     parser.add_list("--attacks", "NAME", f"beside the audit's: any of {', '.join(catalog.ATTACKS)}, or none")
     parser.add_list("--epsilons", "E", "budgets such as 8/255 or 0.03 (default: 5 from 1/255 to 10/255; 2 in quick)")
     parser.run(run, arguments)
