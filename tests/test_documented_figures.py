@@ -89,10 +89,12 @@ def test_the_documented_defenses_are_the_published_ones(root):
 
 def test_the_documented_detectors_are_the_published_ones(root):
     results = Detectors.read(root / "reports/published-gtsrb/detectors")
-    lines = re.findall(r"(?m)^\| `([a-z-]+)` \| ([\d| ]+) \|$", (root / "docs/detectors.md").read_text("utf-8"))
-    assert len(lines) == 6
-    for name, cells in lines:
-        subject = [subject for subject in results.subjects if subject.detector == name][-1]
+    lines = re.findall(
+        r"(?m)^\| `([a-z-]+)`(?: of `(.+)`)? \| ([\d| ]+) \|$", (root / "docs/detectors.md").read_text("utf-8")
+    )
+    assert len(lines) == 7
+    for name, model, cells in lines:
+        (subject,) = (found for found in results.subjects if found.detector == name and model in ("", found.model))
         caught = [results.at(subject, case).detection for case in ("fgsm", "jsma", "zero", "confident")]
         perfect = results.at(subject, "perfect")
         assert cells == " | ".join(f"{values.mean():.0f}" for values in (*caught, perfect.evasion, perfect.extra_l2))
