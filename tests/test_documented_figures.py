@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 from tfp_robust import catalog
-from tfp_robust.report import Audit, Benchmark, Defenses, Detectors, Results
+from tfp_robust.report import Audit, Benchmark, Defenses, Detectors, Results, Segmentation
 
 
 @pytest.mark.parametrize("dataset", ["gtsrb", "planesnet"])
@@ -98,3 +98,15 @@ def test_the_documented_detectors_are_the_published_ones(root):
         caught = [results.at(subject, case).detection for case in ("fgsm", "jsma", "zero", "confident")]
         perfect = results.at(subject, "perfect")
         assert cells == " | ".join(f"{values.mean():.0f}" for values in (*caught, perfect.evasion, perfect.extra_l2))
+
+
+def test_the_documented_segmenters_are_the_published_ones(root):
+    results = Segmentation.read(root / "reports/published-camvid/segmentation")
+    for kind in catalog.SEGMENTERS:
+        cells = [results.direct(kind, "clean-test").miou.mean()]
+        for epsilon in (2 / 255, 8 / 255):
+            cells.append(min(results.direct(kind, attack, epsilon).miou.mean() for attack in catalog.ARNAB_ATTACKS))
+            cells.append(results.direct(kind, "worst-case", epsilon).miou.mean())
+        assert cells[-1] < 1  # the README's figure
+        line = f"| `{kind}` | {' | '.join(f'{cell:.1f}' for cell in cells)} |"
+        assert line in (root / "docs/segmentation.md").read_text("utf-8")

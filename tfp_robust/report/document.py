@@ -73,8 +73,9 @@ def to_latex(document: Document) -> str:
         r"% The tables float when they are put into a paper. Here they stay in their sections.",
         r"\renewenvironment{table*}[1][]{\par\medskip\noindent\minipage{\linewidth}\def\@captype{table}}{\endminipage\par\medskip}",
         r"\newcommand{\plot}[2]{\begin{minipage}[t]{3.3in}\def\@captype{figure}\includegraphics{figures/#1.pdf}\caption{#2}\end{minipage}\hfill}",
+        r"\let\@afterheading\relax % lets a page break after a section's first row of figures",
         r"\makeatother",
-        r"\setlength{\parindent}{0pt}\setlength{\parskip}{4pt}\raggedbottom",
+        r"\setlength{\parindent}{0pt}\setlength{\parskip}{4pt}\setlength{\lineskip}{10pt}\raggedbottom",
         r"\begin{document}",
         rf"{{\Large\bfseries\raggedright {latex(document.title)}\par}}",
     ]

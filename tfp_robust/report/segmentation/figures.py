@@ -20,6 +20,13 @@ EXPERIMENTS = {
 }
 
 
+def _drop_spare(grid: np.ndarray, used: int) -> None:
+    """In two columns, the panel above an unused one ends its column."""
+    if used < len(grid):
+        grid[used].set_visible(False)
+        grid[max(used - 2, 0)].tick_params(labelbottom=True)
+
+
 def curves(results: Segmentation, measure: str) -> Plot:
     conditions, levels = results.conditions, 255 * np.array(results.settings["epsilons"])
     rows = -(-len(conditions) // 2)
@@ -34,8 +41,7 @@ def curves(results: Segmentation, measure: str) -> Plot:
         axes.set_xticks(ticks := levels[:: -(-len(levels) // 4)], [f"{level:.3g}" for level in ticks])
         axes.minorticks_off()
         axes.grid()
-    for axes in grid[len(conditions) :]:
-        axes.set_visible(False)
+    _drop_spare(grid, len(conditions))
     grid[0].set_ylim(bottom=0)
     figure.supxlabel("L∞ budget ε, in levels of 255", fontsize=7)
     figure.supylabel(MEASURES[measure], fontsize=7)
@@ -75,7 +81,8 @@ def transfer(results: Segmentation, experiment: str) -> Plot:
         .miou.mean()
     )
     count = -(-len(attacks) // 2)
-    figure = Figure((COLUMN_INCHES, 0.95 + (0.35 + 0.135 * len(labels)) * count), layout="constrained")
+    margins = 0.95 + 0.6 * (count > 1) * (len(attacks) % 2)
+    figure = Figure((COLUMN_INCHES, margins + (0.35 + 0.135 * len(labels)) * count), layout="constrained")
     grid = figure.subplots(count, min(len(attacks), 2), sharex=True, sharey=True, squeeze=False).ravel()
     for axes, attack in zip(grid, attacks, strict=False):
         values = np.vstack([clean, matrix(results, experiment, attack)])
@@ -84,12 +91,12 @@ def transfer(results: Segmentation, experiment: str) -> Plot:
             color = "white" if value > 0.75 * clean.max() else "black"
             axes.text(x, y, f"{value:.0f}", ha="center", va="center", fontsize=6, color=color)
         axes.set_title(catalog.PIXEL_ATTACKS[attack].label)
-        axes.set_xticks(range(len(labels)), labels, rotation=90, fontsize=6)
+        axes.set_xticks(range(len(labels)), labels)
         axes.set_yticks(range(len(labels) + 1), ["No attack", *labels], fontsize=6)
         axes.tick_params(length=0)
+        axes.tick_params(axis="x", labelrotation=90, labelsize=6)
         axes.spines[:].set_visible(False)
-    for axes in grid[len(attacks) :]:
-        axes.set_visible(False)
+    _drop_spare(grid, len(attacks))
     caption = (
         f"{EXPERIMENTS[experiment]}: mean IoU (%) on {results.subject()} at ε = "
         f"{budget(rows.epsilon.iloc[0])}. A row is what the attack was made on, and a column what was scored."
