@@ -7,22 +7,51 @@ import pytest
 
 from tfp_robust import catalog
 from tfp_robust.report import Audit, Benchmark, Defenses, Detectors, Results, Segmentation
+from tfp_robust.report.paper.differences import BAYESIAN, differences
+from tfp_robust.report.text import mean_and_spread, signed, span, with_interval
 
 
-@pytest.mark.parametrize("dataset", ["gtsrb", "planesnet"])
-def test_the_documented_gains_over_the_control_are_the_published_ones(root, dataset):
-    rows = Results.read(root / f"reports/published-{dataset}/paper").rows
-    means = rows.dropna(subset="epsilon").groupby("model").accuracy.mean()
-    gains = means.drop(["cnn", "cnn-control"]) - means["cnn-control"]
-    pattern = rf"between {-gains.min():.1f} (points )?below [a-z ]*and {gains.max():.1f} above\s(it )?on {dataset}"
-    assert re.search(pattern, (root / "docs/methods.md").read_text("utf-8"), re.IGNORECASE)
+@pytest.mark.parametrize(("column", "dataset"), [(0, "gtsrb"), (1, "planesnet")])
+def test_the_documented_claims_are_the_published_ones(root, column, dataset):
+    results, page = (
+        Results.read(root / f"reports/published-{dataset}/paper"),
+        (root / "docs/results.md").read_text("utf-8"),
+    )
+    found = differences(results).query("epsilon != 0.15").set_index(["first", "second", "measure"])
+
+    def table(text, stub):
+        for *names, cells in re.findall(rf"(?m)^\| {stub} \| (.+) \|$", text):
+            cells = cells.split(" | ")
+            yield names, cells[len(cells) // 2 * column :][: len(cells) // 2]
+
+    measures = ["attacks", "perturbations", "attacks", "cpu_seconds", "cpu_seconds"]
+    *claims, alarm, clean, _ = page.split("\n## ")[1:]
+    lines = [(m, *line) for m, text in zip(measures, claims, strict=True) for line in table(text, "(.+) less (.+?)")]
+    assert len(lines) == 9
+    for measure, names, (*paper, ours) in lines:
+        row = found.loc[*names, measure]
+        assert ours == with_interval((row.value, row.low, row.high), "+.1f")
+        assert paper == ["none" if pd.isna(row.paper) else signed(row.paper)] * (measure != "cpu_seconds")
+
+    accuracies = results.rows.query("condition == 'clean'").groupby("model").accuracy
+    assert {kind: ours for (kind,), (_, ours) in table(clean, "`(.+)`")} == accuracies.agg(mean_and_spread).to_dict()
+
+    rows = Audit.read(root / f"reports/published-{dataset}/audit").alarm.query(
+        "score == 'entropy' and epsilon == 8/255"
+    )
+    caught = rows[rows.model.isin(BAYESIAN[1])].pivot_table("detection", "model", "condition")
+    spans = [[span(caught[attack]).removesuffix(" %")] for attack in ("transfer", "direct", "adaptive")]
+    assert [cells for _, cells in table(alarm, "((?:transferred|made) .+?)")] == spans
+
+    pairs = re.findall(r"by ([\d.]+) and ([\d.]+)", " ".join((root / "README.md").read_text("utf-8").split()))
+    gains = (found.value[first, "baseline CNN", "attacks"] for first in ("Bayesian models", "control CNN"))
+    assert [pair[column] for pair in pairs] == [f"{gain:.1f}" for gain in gains]
 
 
 def test_the_readmes_finding_is_the_published_one(root):
     audits = [Audit.read(root / f"reports/published-{name}/audit") for name in ("gtsrb", "planesnet")]
     readme = (root / "README.md").read_text("utf-8")
-    bayesian = [kind for kind, model in catalog.PAPER_MODELS.items() if model.bayesian]
-    gains = [audit.gain(kind, "transfer", 0.1).value for audit in audits for kind in bayesian]
+    bayesian = BAYESIAN[1]
     kept = [audit.accuracy(kind, "worst-case", 8 / 255).value for audit in audits for kind in bayesian]
     left = {kind: audits[0].accuracy(kind, "worst-case", 8 / 255).value for kind in audits[0].models}
     caught = (
@@ -31,7 +60,6 @@ def test_the_readmes_finding_is_the_published_one(root):
     ratios = Benchmark.read(root / "reports/published-speed/benchmark").rows.set_index("task").ratio.round()
     assert ratios["pgd-verdict"] == 8  # "an eighth"
     for phrase in (
-        f"between {-min(gains):.1f} points below and {max(gains):.1f} above",
         f"keeps more than {max(kept):.1f} %",
         f"a {ratios['bnn-gradient']:.0f}th of Foolbox's",
         f"at most {caught.max():.1f} %",
