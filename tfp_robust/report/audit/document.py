@@ -13,6 +13,7 @@ from tfp_robust.report.text import budget, condition_label, listed
 
 def document(audit: Audit) -> Document:
     norms = ["linf"] + ["l2"] * bool(audit.settings["l2_epsilons"])
+    ran = {key: value for key, value in audit.settings.items() if key != "attack" or audit.has_transfer}
     sections: Outline = {
         "Findings": [*findings(audit), tables.headline(audit), *(figures.accuracy(audit, norm) for norm in norms)],
         "Attacks": [*(tables.worst_case(audit, norm) for norm in norms), tables.attacks(audit)],
@@ -23,7 +24,7 @@ def document(audit: Audit) -> Document:
             *([figures.strengths(audit)] if audit.settings["perturbations"] else []),
         ],
         "Calibration": [tables.calibration(audit), figures.reliability(audit), figures.risk_coverage(audit)],
-        "Set-up": set_up(audit.settings, *_method(audit)),
+        "Set-up": set_up(ran, *_method(audit)),
     }
     frames = {name: getattr(audit, name) for name in ("checks", "alarm", "calibration", "reliability", "risk_coverage")}
     frames = {"results": audit.rows} | frames

@@ -31,7 +31,7 @@ def _findings(results: Detectors) -> Iterator[str]:
         yield (
             "C&W with no knowledge of the alarm already fools the model unnoticed on at least half of the images for "
             f"{listed(stopped)}, so no better-informed attack was run on those"
-            + (" in every repeat, and none is shown." if results.repeats > 1 else ".")
+            + (" in at least one repeat, and none is shown." if results.repeats > 1 else ".")
         )
     known = {s: results.at(s, "perfect").mean(numeric_only=True) for s in results.subjects}
     if alarms := {s: row for s, row in known.items() if row.extra_l2 > -100 and s.detector != "pca-reduce"}:

@@ -99,7 +99,7 @@ def tables(results: Results, found: pd.DataFrame) -> Iterator[Table]:
     ]
     caption = (
         f"Differences in accuracy on {results.title}, in points. A group is the mean of its models, and a column the "
-        f"mean of its conditions. {method} Clean and perturbed images are the same in every repeat."
+        f"mean of its conditions. {method} Clean and perturbed scores use the same test images in every repeat."
     )
     yield Table("differences", caption, [["Difference", *labels]], body, stubs=1)
     if len(times):
