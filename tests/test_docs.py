@@ -54,4 +54,4 @@ def test_examples_run_and_links_lead_somewhere(page, tmp_path, monkeypatch):
     for link, anchor in re.findall(r'(?:\]\(|src=")(?!https:)([^)"#]*)#?([^)"]*)', re.sub("(?s)```.*?```", "", text)):
         target = page.parent / link if link else page
         assert target.exists()
-        assert not anchor or re.search(f"(?im)^#+ {anchor.replace('-', '.')}$", target.read_text("utf-8"))
+        assert not anchor or re.search(f"(?im)^#+ {anchor.replace('-', '.')}[?]?$", target.read_text("utf-8"))
