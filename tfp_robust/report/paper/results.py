@@ -59,8 +59,12 @@ class Results(Stored):
 
     def paper(self, epsilon: float | None) -> pd.DataFrame:
         """The same rows of Pang et al.'s tables; empty for a data set or budget that they lack."""
+        return select(self._papers_rows, epsilon)
+
+    @cached_property
+    def _papers_rows(self) -> pd.DataFrame:
         figures = pd.read_csv(Path(__file__).with_name("pang2021.csv"))
-        return select(figures[figures.dataset == self.settings["dataset"]], epsilon)
+        return figures[figures.dataset == self.settings["dataset"]]
 
     @cached_property
     def epochs(self) -> pd.DataFrame:
