@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib import patheffects
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from tfp_robust.catalog import Model
@@ -41,6 +42,20 @@ def legend(figure: Figure) -> None:
     spacing: dict[str, Any] = {"handletextpad": 0.3, "columnspacing": 0.7, "handlelength": 1.6, "labelspacing": 0.3}
     entries = figure.axes[0].get_legend_handles_labels()
     figure.legend(*entries, loc="outside upper center", ncols=3, fontsize=6.5, borderpad=0, **spacing)
+
+
+def banded(labels: Sequence[str], models: int) -> tuple[Figure, Axes, np.ndarray]:
+    """A dot plot with a band for each label, and each model's place in each band. Up to 12 marks stay apart."""
+    height = 0.6 + 0.14 * -(-models // 3) + np.clip(0.06 * models, 0.3, 0.72) * len(labels)
+    figure = Figure((COLUMN_INCHES, height), layout="constrained")
+    axes, bands = figure.subplots(), np.arange(len(labels))
+    for band in bands[::2]:
+        axes.axhspan(band - 0.5, band + 0.5, color="0.95", linewidth=0, zorder=0)
+    axes.set_yticks(bands, labels)
+    axes.set_ylim(len(labels) - 0.5, -0.5)
+    axes.tick_params(axis="y", length=0)
+    axes.grid(axis="x")
+    return figure, axes, bands + np.linspace(-0.5, 0.5, models + 2)[1:-1, None]
 
 
 def picture_grid(strips: Sequence[tuple[str, np.ndarray, Any]], *, left: float, headings: Sequence[str] = ()) -> Figure:

@@ -23,6 +23,7 @@ _LATEX = {
     "†": r"$^\dagger$",
     ' "': " ``",
     '"': "''",
+    "ε = ": r"$\varepsilon$~=~",
     "ε": r"$\varepsilon$",
     "κ": r"$\kappa$",
     "L∞": r"$L_\infty$",
@@ -42,7 +43,7 @@ def markdown(text: str) -> str:
 
 def budget(epsilon: float, norm: str = "linf") -> str:
     """As people write it: 0.10, 8/255 or 0.005."""
-    if norm == "l2":
+    if norm == "l2" or not epsilon:
         return f"{epsilon:g}"
     if epsilon == round(epsilon, 2):
         return f"{epsilon:.2f}"

@@ -62,6 +62,9 @@ def _method(audit: Audit) -> Iterator[str]:
     if attack := settings.get("adversarial"):
         yield f"Adversarial training is on {attack['steps']} steps of PGD at ε = {budget(attack['epsilon'])}."
     if audit.repeats > 1:
-        yield f"Intervals are Student's over {audit.repeats} repeats, so they cover training as well as the images."
+        yield (
+            f"Intervals are Student's over {audit.repeats} repeats, so they cover training as well as the images. "
+            "None is narrower than the sampling of the images allows."
+        )
     if any(record["draws"] == 1 for record in audit.records):
         yield "For a model that gives no separate draws, entropy is the only score of uncertainty."

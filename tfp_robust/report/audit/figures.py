@@ -1,5 +1,6 @@
 """An audit's figures, each one column wide."""
 
+import textwrap
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,8 @@ from matplotlib.figure import Figure
 from tfp_robust import catalog
 from tfp_robust.report.audit.results import Audit
 from tfp_robust.report.audit.tables import ALARM_CASES
-from tfp_robust.report.plot import COLUMN_INCHES, Plot, legend, marks
+from tfp_robust.report.intervals import wilson
+from tfp_robust.report.plot import COLUMN_INCHES, Plot, banded, legend, marks
 from tfp_robust.report.text import NORMS, budget, condition_label
 
 FEW = 10
@@ -26,12 +28,15 @@ def _style(audit: Audit, kind: str, **changes: Any) -> dict[str, Any]:
     return marks(model) | line | {"label": model.name + dagger, "clip_on": False} | changes
 
 
+def _captioned(audit: Audit, name: str, caption: str, figure: Figure) -> Plot:
+    return Plot(name, caption + audit.averaged + " † A check failed." * (not audit.trusted), figure)
+
+
 def _plot(audit: Audit, name: str, caption: str, figure: Figure) -> Plot:
     legend(figure)
     for axes in figure.axes:
         axes.grid()
-    caption += f" Means of {audit.repeats} repeats." * (audit.repeats > 1)
-    return Plot(name, caption + " † A check failed." * (not audit.trusted), figure)
+    return _captioned(audit, name, caption, figure)
 
 
 def _curves(audit: Audit, axes: Axes, condition: str, norm: str) -> None:
@@ -45,7 +50,7 @@ def _curves(audit: Audit, axes: Axes, condition: str, norm: str) -> None:
     for epsilon in reversed([0.0, *epsilons]):  # as many labels as have room
         if not ticks or ticks[-1] ** 0.5 - epsilon**0.5 > 0.125 * epsilons[-1] ** 0.5:
             ticks.append(epsilon)
-    axes.set_xticks(np.sqrt(ticks), [budget(epsilon, norm) if epsilon else "0" for epsilon in ticks])
+    axes.set_xticks(np.sqrt(ticks), [budget(epsilon, norm) for epsilon in ticks])
     axes.set(xlim=(0, epsilons[-1] ** 0.5), ylim=(0, 100), ylabel="Accuracy (%)")
 
 
@@ -66,23 +71,18 @@ def alarm(audit: Audit) -> Plot:
     (epsilon,) = audit.budgets(catalog.HEADLINE)
     rows = audit.alarm[(audit.alarm.score == "entropy") & (audit.alarm.epsilon.fillna(epsilon) == epsilon)]
     cases = [case for case in ALARM_CASES if case in set(rows.condition)]
-    figure = _figure(audit, 0.5 + 0.42 * len(cases))
-    axes, offsets = figure.subplots(), np.linspace(-0.4, 0.4, len(audit.models) + 2)[1:-1]
-    for kind, offset in zip(audit.models, offsets, strict=True):
+    figure, axes, places = banded([ALARM_CASES[case] for case in cases], len(audit.models))
+    for kind, positions in zip(audit.models, places, strict=True):
         values = rows[rows.model == kind].groupby("condition").auroc.mean()[cases]
-        axes.plot(values, np.arange(len(cases)) + offset, **_style(audit, kind, linestyle="", markersize=3.4))
-    for band in range(0, len(cases), 2):
-        axes.axhspan(band - 0.5, band + 0.5, color="0.95", linewidth=0, zorder=0)
+        axes.plot(values, positions, **_style(audit, kind, linestyle="", markersize=3.4))
     axes.axvline(0.5, color="0.4", linewidth=0.6)
-    axes.set_yticks(range(len(cases)), [ALARM_CASES[case] for case in cases])
-    axes.set(xlim=(-0.02, 1.02), ylim=(len(cases) - 0.5, -0.5), xlabel="AUROC of entropy")
+    axes.set(xlim=(-0.02, 1.02), xlabel="AUROC of entropy")
+    legend(figure)
     caption = (
         f"How well entropy tells errors from clean images, on {audit.subject()} at L∞ ε = {budget(epsilon)}. "
         "Left of 0.5, the errors look more certain than clean images do."
     )
-    plot = _plot(audit, "alarm", caption, figure)
-    axes.grid(False, axis="y")
-    return plot
+    return _captioned(audit, "alarm", caption, figure)
 
 
 def strengths(audit: Audit) -> Plot:
@@ -108,20 +108,29 @@ def strengths(audit: Audit) -> Plot:
 
 
 def reliability(audit: Audit) -> Plot:
-    figure = _figure(audit, 2.4)
-    axes = figure.subplots()
-    axes.plot([0, 100], [0, 100], color="0.4", linewidth=0.6)
-    for kind in audit.models:
+    across = min(len(audit.models), 3)
+    down = -(-len(audit.models) // across)
+    figure = Figure((COLUMN_INCHES, 0.4 + 2.7 * down / across), layout="constrained")
+    for index, kind in enumerate(audit.models):
         bins = audit.reliability[audit.reliability.model == kind].set_index(["dataset", "model", "repeat", "bin"])
         counts = bins.n.groupby("bin").sum()
-        pooled = bins.mul(bins.n, axis=0).groupby("bin").sum().div(counts, axis=0)[counts >= FEW * audit.repeats]
-        axes.plot(pooled.confidence, pooled.accuracy, **_style(audit, kind))
-    axes.set(xlim=(0, 100), ylim=(0, 100), xlabel="Confidence (%)", ylabel="Accuracy (%)")
+        pooled = bins.mul(bins.n, axis=0).groupby("bin").sum().div(counts, axis=0).assign(n=counts / audit.repeats)
+        pooled, style = pooled[pooled.n >= FEW], _style(audit, kind, linestyle="-")
+        axes = figure.add_subplot(down, across, index + 1, xlim=(0, 100), ylim=(0, 100))
+        axes.plot([0, 100], [0, 100], color="0.4", linewidth=0.6)
+        low, high = np.reshape(list(map(wilson, pooled.accuracy, pooled.n.round().astype(int))), (-1, 2)).T
+        axes.fill_between(pooled.confidence, low, high, color=style["color"], alpha=0.25, linewidth=0)
+        axes.plot(pooled.confidence, pooled.accuracy, **style)
+        axes.set(title=textwrap.fill(style["label"], 45 // across), xticks=(0, 50, 100), yticks=(0, 50, 100))
+        axes.tick_params(labelleft=index % across == 0, labelbottom=index + across >= len(audit.models))
+        axes.grid()
+    figure.supxlabel("Confidence (%)", fontsize=7)
+    figure.supylabel("Accuracy (%)", fontsize=7)
     caption = (
         f"Reliability on {audit.subject(audit.calibration.n.iloc[0])}, clean. Below the diagonal a model is too "
-        f"confident. Bins of fewer than {FEW} images are left out."
+        f"confident. Bins of fewer than {FEW} images are left out, and bands are 95 % intervals for a bin's images."
     )
-    return _plot(audit, "reliability", caption, figure)
+    return _captioned(audit, "reliability", caption, figure)
 
 
 def risk_coverage(audit: Audit) -> Plot:

@@ -85,10 +85,10 @@ def findings(audit: Audit) -> list[str]:
     """Distrust comes first, since it qualifies all the rest."""
     sentences = [*_trust(audit), *([_transfer(audit)] if audit.has_transfer else []), *_direct(audit), *_alarm(audit)]
     closing = ["No check found a sign of a wrong evaluation."] * audit.trusted + ["Brackets hold 95 % intervals."]
+    closing += ["They are not corrected for the many comparisons."] * audit.has_control
     if audit.has_control and audit.repeats == 1:
         closing.append(
-            "They are not corrected for the many comparisons, and cover the choice of images alone: each model was "
-            "trained once, and two trainings of one model differ too."
+            "They cover the choice of images alone: each model was trained once, and two trainings of one model differ."
         )
     return [*sentences, " ".join(closing)]
 

@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 
 from tfp_robust import catalog
 from tfp_robust.report.paper.results import Results
-from tfp_robust.report.plot import COLUMN_INCHES, Plot, marks, picture_grid
+from tfp_robust.report.plot import COLUMN_INCHES, Plot, banded, legend, marks, picture_grid
 from tfp_robust.report.text import at_budget, budget, condition_label
 
 FEW_REPEATS = 3
@@ -16,22 +16,14 @@ FEW_REPEATS = 3
 
 def accuracy(results: Results, epsilon: float | None) -> Plot:
     rows, kinds = results.at(epsilon), results.settings["models"]
-    conditions = list(rows.condition.unique())
-    figure = Figure((COLUMN_INCHES, 0.9 + 0.34 * len(conditions)), layout="constrained")
-    axes = figure.subplots()
-    for kind, offset in zip(kinds, np.linspace(-0.33, 0.33, len(kinds)), strict=True):
+    figure, axes, places = banded(list(map(condition_label, rows.condition.unique())), len(kinds))
+    for kind, positions in zip(kinds, places, strict=True):
         model, values = catalog.MODELS[kind], rows[rows.model == kind].groupby("condition", sort=False).accuracy
-        positions = np.arange(len(conditions)) + offset
         axes.hlines(positions, values.min(), values.max(), color=model.color, linewidth=0.8)
         axes.plot(values.mean(), positions, linestyle="", label=model.name, clip_on=False, **marks(model))
-    for band in range(0, len(conditions), 2):
-        axes.axhspan(band - 0.5, band + 0.5, color="0.95", linewidth=0, zorder=0)
-    axes.set_yticks(range(len(conditions)), map(condition_label, conditions))
     where = "" if epsilon is None else f" at ε = {budget(epsilon)}"
-    axes.set(xlim=(-2, 102), ylim=(len(conditions) - 0.5, -0.5), xlabel=f"Accuracy (%){where}")
-    axes.tick_params(axis="y", length=0)
-    axes.grid(axis="x")
-    figure.legend(loc="outside upper center", ncols=3, handletextpad=0.1, columnspacing=0.8)
+    axes.set(xlim=(-2, 102), xlabel=f"Accuracy (%){where}")
+    legend(figure)
     what = "clean and perturbed" if epsilon is None else f"under attacks made on the baseline CNN{where}"
     spread = " Marks are means over repeats and lines are ranges." if results.repeats > 1 else ""
     caption = f"Accuracy on {results.subject(rows.n.iloc[0])}, {what}.{spread}"
@@ -44,7 +36,7 @@ def training_time(results: Results) -> Plot:
     times = results.epochs if by_epoch else results.epochs.groupby(["model", "repeat"], as_index=False).sum()
     plain = times[times.model.isin([catalog.SOURCE, catalog.CONTROL])].groupby("repeat").cpu_seconds.mean()
     times = times.assign(relative=times.cpu_seconds / times["repeat"].map(plain))
-    clocks = {"cpu_seconds": "CPU seconds" + " per epoch" * by_epoch, "relative": "Over the two CNNs'"}
+    clocks = {"cpu_seconds": "CPU seconds" + " per epoch" * by_epoch, "relative": "Ratio to the CNNs"}
     groups = {
         group: [k for k in results.settings["models"] if catalog.MODELS[k].group == group]
         for group in ("CNN", "BNN", "F-BNN", "Other", "Adv. trained")
