@@ -1,4 +1,4 @@
-"""Run ART's APGD and Foolbox's PGD on the example models and the GTSRB images of the published audit.
+"""Run ART's APGD and Foolbox's PGD on the example models and the images of the first published GTSRB audit.
 
 pip install ".[benchmark]"
 python scripts/compare_strength.py PATH > reports/published-gtsrb/strength.csv

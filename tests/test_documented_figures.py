@@ -7,8 +7,9 @@ import pytest
 
 from tfp_robust import catalog
 from tfp_robust.report import Audit, Benchmark, Defenses, Detectors, Results, Segmentation
+from tfp_robust.report.intervals import student
 from tfp_robust.report.paper.differences import BAYESIAN, differences
-from tfp_robust.report.text import mean_and_spread, signed, span, with_interval
+from tfp_robust.report.text import mean_and_spread, signed, with_interval
 
 
 @pytest.mark.parametrize(("column", "dataset"), [(0, "gtsrb"), (1, "planesnet")])
@@ -36,12 +37,18 @@ def test_the_documented_claims_are_the_published_ones(root, column, dataset):
     accuracies = results.rows.query("condition == 'clean'").groupby("model").accuracy
     assert {kind: ours for (kind,), (_, ours) in table(clean, "`(.+)`")} == accuracies.agg(mean_and_spread).to_dict()
 
-    rows = Audit.read(root / f"reports/published-{dataset}/audit").alarm.query(
-        "score == 'entropy' and epsilon == 8/255"
-    )
-    caught = rows[rows.model.isin(BAYESIAN[1])].pivot_table("detection", "model", "condition")
-    spans = [[span(caught[attack]).removesuffix(" %")] for attack in ("transfer", "direct", "adaptive")]
-    assert [cells for _, cells in table(alarm, "((?:transferred|made) .+?)")] == spans
+    def beside_the_control(rows, value):
+        repeats = rows.pivot_table(value, "repeat", "model")
+        bayesian = repeats[list(BAYESIAN[1])].mean(axis=1)
+        gain = student(bayesian - repeats[catalog.CONTROL])
+        return [f"{bayesian.mean():.1f}", with_interval(gain, "+.1f") if len(repeats) > 1 else signed(gain.value)]
+
+    audit = Audit.read(root / f"reports/published-{dataset}/audit")
+    direct = beside_the_control(audit.worst_case.query("epsilon == 2/255"), "accuracy")
+    assert [cells for _, cells in table(claims[0], "(worst case at 2/255)")] == [direct]
+    rows = audit.alarm.query("score == 'entropy' and epsilon == 8/255").set_index("condition")
+    caught = [beside_the_control(rows.loc[attack], "detection") for attack in ("transfer", "direct", "adaptive")]
+    assert [cells for _, cells in table(alarm, "((?:transferred|made) .+?)")] == caught
 
     pairs = re.findall(r"by ([\d.]+) and ([\d.]+)", " ".join((root / "README.md").read_text("utf-8").split()))
     gains = (found.value[first, "baseline CNN", "attacks"] for first in ("Bayesian models", "control CNN"))
@@ -54,9 +61,8 @@ def test_the_readmes_finding_is_the_published_one(root):
     bayesian = BAYESIAN[1]
     kept = [audit.accuracy(kind, "worst-case", 8 / 255).value for audit in audits for kind in bayesian]
     left = {kind: audits[0].accuracy(kind, "worst-case", 8 / 255).value for kind in audits[0].models}
-    caught = (
-        pd.concat(audit.alarm for audit in audits).query("condition == 'adaptive' and model in @bayesian").detection
-    )
+    alarms = pd.concat(audit.alarm for audit in audits).query("condition == 'adaptive' and model in @bayesian")
+    caught = alarms.groupby(["dataset", "model", "score"]).detection.mean()
     ratios = Benchmark.read(root / "reports/published-speed/benchmark").rows.set_index("task").ratio.round()
     assert ratios["pgd-verdict"] == 8  # "an eighth"
     for phrase in (
@@ -69,14 +75,12 @@ def test_the_readmes_finding_is_the_published_one(root):
 
 
 def test_the_documented_comparison_is_the_published_one(root):
-    rows, audit = (
-        pd.read_csv(root / "reports/published-gtsrb/strength.csv"),
-        Audit.read(root / "reports/published-gtsrb/audit"),
-    )
+    rows = pd.read_csv(root / "reports/published-gtsrb/strength.csv")
+    first = Audit.read(root / "reports/published-gtsrb/audit").worst_case.query("repeat == 0")
     assert len(rows) == 6
     for row in rows.itertuples():
         steps = round(row.epsilon * 255)
-        ours = audit.accuracy(row.model, "worst-case", steps / 255).value
+        (ours,) = first.accuracy[(first.model == row.model) & (first.epsilon == steps / 255)]
         line = f"| `{row.model}` | {steps}/255 | {ours:.1f} | {row.art_apgd:.1f} | {row.foolbox_pgd:.1f} |"
         assert line in (root / "docs/audit-methods.md").read_text("utf-8")
 

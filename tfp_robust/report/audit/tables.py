@@ -95,7 +95,7 @@ def calibration(audit: Audit) -> Table:
     caption = (
         f"Calibration on {audit.subject(rows.n.iloc[0])}, clean. The NLL is in nats, and the calibration error is "
         "over 15 equal bins. Mean risk is the area under the risk-coverage curve."
-    )
+    ) + " After ± stands the standard deviation over repeats." * (audit.repeats > 1)
     return by_model(
         audit,
         "calibration",
