@@ -40,8 +40,7 @@ def test_the_documented_claims_are_the_published_ones(root, column, dataset):
     def beside_the_control(rows, value):
         repeats = rows.pivot_table(value, "repeat", "model")
         bayesian = repeats[list(BAYESIAN[1])].mean(axis=1)
-        gain = student(bayesian - repeats[catalog.CONTROL])
-        return [f"{bayesian.mean():.1f}", with_interval(gain, "+.1f") if len(repeats) > 1 else signed(gain.value)]
+        return [f"{bayesian.mean():.1f}", with_interval(student(bayesian - repeats[catalog.CONTROL]), "+.1f")]
 
     audit = Audit.read(root / f"reports/published-{dataset}/audit")
     direct = beside_the_control(audit.worst_case.query("epsilon == 2/255"), "accuracy")
