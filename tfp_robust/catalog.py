@@ -12,7 +12,7 @@ from tfp_robust.errors import explained
 class Model:
     group: str
     label: str
-    color: str  # Okabe and Ito's palette, which readers with any common colour blindness can tell apart
+    color: str  # from Okabe and Ito's palette and Paul Tol's, both made for readers with colour blindness
     convolutions: str  # a key of `models.layers.CONVOLUTIONS`
     head: str  # a key of `models.layers.DENSE`
     ensemble: bool = False
@@ -54,7 +54,7 @@ class Task:
 
 PAPER_MODELS = {
     "cnn": Model("CNN", "Baseline", "#000000", "point", "point"),
-    "cnn-control": Model("CNN", "Control", "#F0E442", "point", "point"),
+    "cnn-control": Model("CNN", "Control", "#999933", "point", "point"),
     "fbnn-flipout": Model("F-BNN", "Flipout", "#D55E00", "flipout", "flipout"),
     "fbnn-bbb": Model("F-BNN", "BBB", "#E69F00", "bbb", "bbb"),
     "bnn-flipout": Model("BNN", "Flipout", "#0072B2", "point", "flipout"),

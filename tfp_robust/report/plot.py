@@ -16,6 +16,7 @@ COLUMN_INCHES = 3.3
 STYLE = {
     "font.size": 7,
     "axes.titlesize": 7,
+    "figure.labelsize": 7,
     "axes.linewidth": 0.5,
     "axes.spines.top": False,
     "axes.spines.right": False,
@@ -37,6 +38,29 @@ def marks(model: Model) -> dict[str, Any]:
     return {"marker": MARKERS[model.group], "color": model.color, **edge}
 
 
+def canvas(height: float, *, entries: int = 0) -> Figure:
+    """`height` inches high, and higher by the room for a `legend` of `entries`."""
+    return Figure((COLUMN_INCHES, height + 0.14 * -(-entries // 3)), layout="constrained")
+
+
+def panel_grid(count: int, across: int, *, row: float, margins: float, entries: int = 0) -> tuple[Figure, list[Axes]]:
+    """`count` panels on the same scales, with tick labels on the outer ones. `row` and `margins` are heights."""
+    down = -(-count // across)
+    figure = canvas(margins + row * down, entries=entries)
+    grid = list(figure.subplots(down, across, sharex=True, sharey=True, squeeze=False).ravel())
+    for spare in grid[count:]:
+        spare.set_visible(False)
+    for lowest in grid[:count][-across:]:
+        lowest.tick_params(labelbottom=True)
+    return figure, grid[:count]
+
+
+def label_axes(figure: Figure, x: str, y: str) -> None:
+    """Once for all panels."""
+    figure.supxlabel(x)
+    figure.supylabel(y)
+
+
 def legend(figure: Figure) -> None:
     """That of the first panel, above all."""
     spacing: dict[str, Any] = {"handletextpad": 0.3, "columnspacing": 0.7, "handlelength": 1.6, "labelspacing": 0.3}
@@ -46,8 +70,7 @@ def legend(figure: Figure) -> None:
 
 def banded(labels: Sequence[str], models: int) -> tuple[Figure, Axes, np.ndarray]:
     """A dot plot with a band for each label, and each model's place in each band. Up to 12 marks stay apart."""
-    height = 0.6 + 0.14 * -(-models // 3) + np.clip(0.06 * models, 0.3, 0.72) * len(labels)
-    figure = Figure((COLUMN_INCHES, height), layout="constrained")
+    figure = canvas(0.6 + np.clip(0.06 * models, 0.3, 0.72) * len(labels), entries=models)
     axes, bands = figure.subplots(), np.arange(len(labels))
     for band in bands[::2]:
         axes.axhspan(band - 0.5, band + 0.5, color="0.95", linewidth=0, zorder=0)

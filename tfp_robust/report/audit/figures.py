@@ -11,15 +11,11 @@ from tfp_robust import catalog
 from tfp_robust.report.audit.results import Audit
 from tfp_robust.report.audit.tables import ALARM_CASES
 from tfp_robust.report.intervals import wilson
-from tfp_robust.report.plot import COLUMN_INCHES, Plot, banded, legend, marks
+from tfp_robust.report.plot import Plot, banded, canvas, label_axes, legend, marks, panel_grid
 from tfp_robust.report.text import NORMS, budget, condition_label
 
 FEW = 10
 """A bin of the reliability diagram with fewer images is left out."""
-
-
-def _figure(audit: Audit, height: float) -> Figure:
-    return Figure((COLUMN_INCHES, height + 0.15 * -(-len(audit.models) // 3)), layout="constrained")
 
 
 def _style(audit: Audit, kind: str, **changes: Any) -> dict[str, Any]:
@@ -57,8 +53,7 @@ def _curves(audit: Audit, axes: Axes, condition: str, norm: str) -> None:
 def accuracy(audit: Audit, norm: str) -> Plot:
     panels = {"transfer": f"Attacks made on {audit.transfer_source}"} if audit.has_transfer and norm == "linf" else {}
     panels[catalog.in_norm("worst-case", norm)] = "Each model attacked itself (worst case)"
-    figure = _figure(audit, 0.4 + 1.6 * len(panels))
-    grid = figure.subplots(len(panels), sharex=True, squeeze=False)[:, 0]
+    figure, grid = panel_grid(len(panels), 1, row=1.6, margins=0.4, entries=len(audit.models))
     for axes, (condition, title) in zip(grid, panels.items(), strict=True):
         _curves(audit, axes, condition, norm)
         axes.set_title(title)
@@ -88,18 +83,14 @@ def alarm(audit: Audit) -> Plot:
 def strengths(audit: Audit) -> Plot:
     rows = audit.rows.dropna(subset="strength")
     kinds, levels = rows.condition.unique(), rows.strength.unique()
-    across = min(len(kinds), 3)
-    down = -(-len(kinds) // across)
-    figure = _figure(audit, 0.5 + 1.15 * down)
-    for index, name in enumerate(kinds):
-        axes = figure.add_subplot(down, across, index + 1, title=condition_label(name), ylim=(0, 100))
+    figure, grid = panel_grid(len(kinds), min(len(kinds), 3), row=1.15, margins=0.5, entries=len(audit.models))
+    for axes, name in zip(grid, kinds, strict=True):
+        axes.set(title=condition_label(name), ylim=(0, 100))
         for kind in audit.models:
             values = rows[(rows.model == kind) & (rows.condition == name)].groupby("strength").accuracy.mean()
             axes.plot(range(len(levels)), values, **_style(audit, kind, markersize=2))
         axes.set_xticks(range(len(levels)), [f"{level:g}".removeprefix("0") for level in levels])
-        axes.tick_params(labelleft=index % across == 0)
-    figure.supxlabel("Strength, as a multiple of the default", fontsize=7)
-    figure.supylabel("Accuracy (%)", fontsize=7)
+    label_axes(figure, "Strength, as a multiple of the default", "Accuracy (%)")
     caption = (
         f"Accuracy on {audit.subject()} against the strength of each perturbation: the noise's standard deviation, "
         "or the share of the image that is hit."
@@ -109,32 +100,30 @@ def strengths(audit: Audit) -> Plot:
 
 def reliability(audit: Audit) -> Plot:
     across = min(len(audit.models), 3)
-    down = -(-len(audit.models) // across)
-    figure = Figure((COLUMN_INCHES, 0.4 + 2.7 * down / across), layout="constrained")
-    for index, kind in enumerate(audit.models):
+    figure, grid = panel_grid(len(audit.models), across, row=2.7 / across, margins=0.4)
+    for axes, kind in zip(grid, audit.models, strict=True):
         bins = audit.reliability[audit.reliability.model == kind].set_index(["dataset", "model", "repeat", "bin"])
         counts = bins.n.groupby("bin").sum()
         pooled = bins.mul(bins.n, axis=0).groupby("bin").sum().div(counts, axis=0).assign(n=counts / audit.repeats)
         pooled, style = pooled[pooled.n >= FEW], _style(audit, kind, linestyle="-")
-        axes = figure.add_subplot(down, across, index + 1, xlim=(0, 100), ylim=(0, 100))
+        axes.set(xlim=(0, 100), ylim=(0, 100))
         axes.plot([0, 100], [0, 100], color="0.4", linewidth=0.6)
         low, high = np.reshape(list(map(wilson, pooled.accuracy, pooled.n.round().astype(int))), (-1, 2)).T
         axes.fill_between(pooled.confidence, low, high, color=style["color"], alpha=0.25, linewidth=0)
         axes.plot(pooled.confidence, pooled.accuracy, **style)
         axes.set(title=textwrap.fill(style["label"], 45 // across), xticks=(0, 50, 100), yticks=(0, 50, 100))
-        axes.tick_params(labelleft=index % across == 0, labelbottom=index + across >= len(audit.models))
         axes.grid()
-    figure.supxlabel("Confidence (%)", fontsize=7)
-    figure.supylabel("Accuracy (%)", fontsize=7)
+    label_axes(figure, "Confidence (%)", "Accuracy (%)")
     caption = (
         f"Reliability on {audit.subject(audit.calibration.n.iloc[0])}, clean. Below the diagonal a model is too "
-        f"confident. Bins of fewer than {FEW} images are left out, and bands are 95 % intervals for a bin's images."
+        f"confident. Bins of fewer than {FEW} images are left out. Bands are Wilson's 95 % intervals for the images "
+        "that one repeat has in a bin."
     )
     return _captioned(audit, "reliability", caption, figure)
 
 
 def risk_coverage(audit: Audit) -> Plot:
-    figure = _figure(audit, 2.4)
+    figure = canvas(2.4, entries=len(audit.models))
     axes = figure.subplots()
     for kind in audit.models:
         risks = audit.risk_coverage[audit.risk_coverage.model == kind].groupby("coverage").risk.mean()

@@ -1,12 +1,11 @@
 """The outline of the benchmark's report, with its tables and its figure."""
 
 import numpy as np
-from matplotlib.figure import Figure
 
 from tfp_robust import catalog
 from tfp_robust.report.benchmark.results import Benchmark
 from tfp_robust.report.document import Document, Outline, rerun
-from tfp_robust.report.plot import COLUMN_INCHES, Plot
+from tfp_robust.report.plot import Plot, canvas
 from tfp_robust.report.table import Table
 from tfp_robust.report.text import NONE, listed
 
@@ -58,7 +57,7 @@ def _speed(benchmark: Benchmark) -> Table:
 
 def _ratios(benchmark: Benchmark) -> Plot:
     rows = benchmark.rows
-    figure = Figure((COLUMN_INCHES, 0.6 + 0.2 * len(rows)), layout="constrained")
+    figure = canvas(0.6 + 0.2 * len(rows))
     axes = figure.subplots()
     axes.axvline(1, color="black", linewidth=0.6)
     axes.hlines(rows.task, rows.ratio_min, rows.ratio_max, color="#0072B2", linewidth=0.8)

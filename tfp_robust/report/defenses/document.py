@@ -3,14 +3,13 @@
 from collections.abc import Iterator
 
 import numpy as np
-from matplotlib.figure import Figure
 
 from tfp_robust import catalog
 from tfp_robust.report.by_model import checks
 from tfp_robust.report.defenses import tables
 from tfp_robust.report.defenses.results import ATTACKERS, Defenses
 from tfp_robust.report.document import Document, Outline, files, rerun, set_up
-from tfp_robust.report.plot import COLUMN_INCHES, Plot
+from tfp_robust.report.plot import Plot, canvas
 from tfp_robust.report.text import MINUS, at_budget, budget, listed
 
 
@@ -58,7 +57,7 @@ def _findings(results: Defenses) -> Iterator[str]:
 
 def _gap(results: Defenses, epsilon: float) -> Plot:
     names, distrusted = list(results.models), set(results.failures.model)
-    figure = Figure((COLUMN_INCHES, 0.7 + 0.15 * len(names)), layout="constrained")
+    figure = canvas(0.7 + 0.15 * len(names))
     axes, places = figure.subplots(), np.arange(len(names))
     clean = [results.accuracy(name, "clean").value for name in names]
     unknowing = [results.under(name, "grey-box", epsilon).value for name in names]

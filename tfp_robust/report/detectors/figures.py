@@ -1,10 +1,9 @@
 """The figures on detectors."""
 
 import numpy as np
-from matplotlib.figure import Figure
 
 from tfp_robust.report.detectors.results import CASES, Detectors
-from tfp_robust.report.plot import COLUMN_INCHES, Plot, legend, picture_grid
+from tfp_robust.report.plot import Plot, label_axes, legend, panel_grid, picture_grid
 
 LINES = dict(zip(CASES, ["#E69F00", "#009E73", "#0072B2", "#56B4E9", "#D55E00", "#CC79A7"], strict=True))
 
@@ -12,10 +11,8 @@ LINES = dict(zip(CASES, ["#E69F00", "#009E73", "#0072B2", "#56B4E9", "#D55E00", 
 def roc(results: Detectors) -> Plot:
     curves = results.roc
     subjects = [subject for subject in results.subjects if subject.detector in set(curves.detector)]
-    rows = -(-len(subjects) // 3)
-    figure = Figure((COLUMN_INCHES, 0.75 + 1.05 * rows), layout="constrained")
-    grid = figure.subplots(rows, 3, sharex=True, sharey=True, squeeze=False).ravel()
-    for axes, subject in zip(grid, subjects, strict=False):
+    figure, grid = panel_grid(len(subjects), 3, row=1.05, margins=0.5, entries=len(LINES))
+    for axes, subject in zip(grid, subjects, strict=True):
         own = curves[(curves.detector == subject.detector) & (curves.model == subject.model)]
         axes.plot([0, 100], [0, 100], color="0.7", linewidth=0.5)
         for case, color in LINES.items():
@@ -23,10 +20,7 @@ def roc(results: Detectors) -> Plot:
             dashes = "--" if case in ("fgsm", "jsma") else ":" if case in ("confident", "limited") else "-"
             axes.plot(curve.index, curve, dashes, color=color, linewidth=0.9, label=CASES[case], clip_on=False)
         axes.set(title=subject.label.replace(", ", "\n"), xlim=(0, 100), ylim=(0, 100), xticks=[0, 50, 100])
-    for axes in grid[len(subjects) :]:
-        axes.set_visible(False)
-    figure.supxlabel("False alarms (%)", fontsize=7)
-    figure.supylabel("Successful attacks caught (%)", fontsize=7)
+    label_axes(figure, "False alarms (%)", "Successful attacks caught (%)")
     legend(figure)
     caption = (
         f"ROC curves on {results.title}. Below the diagonal, attacked images look more harmless than harmless ones."

@@ -4,11 +4,10 @@ import textwrap
 
 import numpy as np
 from matplotlib import font_manager
-from matplotlib.figure import Figure
 
 from tfp_robust import catalog
 from tfp_robust.report.paper.results import Results
-from tfp_robust.report.plot import COLUMN_INCHES, Plot, banded, legend, marks, picture_grid
+from tfp_robust.report.plot import Plot, banded, canvas, legend, marks, picture_grid
 from tfp_robust.report.text import at_budget, budget, condition_label
 
 FEW_REPEATS = 3
@@ -42,7 +41,7 @@ def training_time(results: Results) -> Plot:
         for group in ("CNN", "BNN", "F-BNN", "Other", "Adv. trained")
     }
     groups = {group: kinds for group, kinds in groups.items() if kinds}
-    figure = Figure((COLUMN_INCHES, 3.4), layout="constrained")
+    figure = canvas(3.4)
     grid = figure.subplots(
         2, len(groups), sharex="col", sharey="row", squeeze=False, width_ratios=[len(k) for k in groups.values()]
     )

@@ -1,13 +1,14 @@
 """The figures on segmentation."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 from matplotlib import colormaps
-from matplotlib.figure import Figure
 
 from tfp_robust import catalog
 from tfp_robust.files import read_sheet
-from tfp_robust.report.plot import COLUMN_INCHES, Plot, legend, picture_grid
+from tfp_robust.report.plot import Plot, label_axes, legend, panel_grid, picture_grid
 from tfp_robust.report.segmentation.results import Segmentation
 from tfp_robust.report.text import budget
 
@@ -20,31 +21,20 @@ EXPERIMENTS = {
 }
 
 
-def _drop_spare(grid: np.ndarray, used: int) -> None:
-    """In two columns, the panel above an unused one ends its column."""
-    if used < len(grid):
-        grid[used].set_visible(False)
-        grid[max(used - 2, 0)].tick_params(labelbottom=True)
-
-
 def curves(results: Segmentation, measure: str) -> Plot:
     conditions, levels = results.conditions, 255 * np.array(results.settings["epsilons"])
-    rows = -(-len(conditions) // 2)
-    figure = Figure((COLUMN_INCHES, 0.9 + 1.15 * rows), layout="constrained")
-    grid = figure.subplots(rows, 2, sharex=True, sharey=True, squeeze=False).ravel()
-    for axes, (condition, title) in zip(grid, conditions.items(), strict=False):
+    figure, grid = panel_grid(len(conditions), 2, row=1.15, margins=0.5, entries=len(results.models))
+    for axes, (condition, title) in zip(grid, conditions.items(), strict=True):
         for (name, model), marker in zip(results.models.items(), MARKERS, strict=False):
             values = results.direct(name, condition).groupby("epsilon")[measure].mean()
-            style = {"color": model.color, "marker": marker, "markersize": 2.2, "linewidth": 0.7, "clip_on": False}
-            axes.plot(levels, values, label=model.label, **style)
+            style: dict[str, Any] = {"color": model.color, "marker": marker, "markersize": 2.2, "linewidth": 0.7}
+            axes.plot(levels, values, label=model.label, clip_on=False, **style)
         axes.set(title=title, xscale="log")
         axes.set_xticks(ticks := levels[:: -(-len(levels) // 4)], [f"{level:.3g}" for level in ticks])
         axes.minorticks_off()
         axes.grid()
-    _drop_spare(grid, len(conditions))
     grid[0].set_ylim(bottom=0)
-    figure.supxlabel("L∞ budget ε, in levels of 255", fontsize=7)
-    figure.supylabel(MEASURES[measure], fontsize=7)
+    label_axes(figure, "L∞ budget ε, in levels of 255", MEASURES[measure])
     legend(figure)
     caption = (
         f"{MEASURES[measure]} on {results.subject()}. The attacks marked ll aim at each pixel's least likely class."
@@ -80,11 +70,9 @@ def transfer(results: Segmentation, experiment: str) -> Plot:
         .groupby("model", sort=False)
         .miou.mean()
     )
-    count = -(-len(attacks) // 2)
-    margins = 0.95 + 0.6 * (count > 1) * (len(attacks) % 2)
-    figure = Figure((COLUMN_INCHES, margins + (0.35 + 0.135 * len(labels)) * count), layout="constrained")
-    grid = figure.subplots(count, min(len(attacks), 2), sharex=True, sharey=True, squeeze=False).ravel()
-    for axes, attack in zip(grid, attacks, strict=False):
+    margins = 0.95 + 0.6 * (len(attacks) > 2) * (len(attacks) % 2)  # an odd panel out has labels in two rows
+    figure, grid = panel_grid(len(attacks), min(len(attacks), 2), row=0.35 + 0.135 * len(labels), margins=margins)
+    for axes, attack in zip(grid, attacks, strict=True):
         values = np.vstack([clean, matrix(results, experiment, attack)])
         axes.imshow(values, cmap="Blues", vmin=0, vmax=1.3 * clean.max(), aspect="auto")
         for (y, x), value in np.ndenumerate(values):
@@ -96,7 +84,6 @@ def transfer(results: Segmentation, experiment: str) -> Plot:
         axes.tick_params(length=0)
         axes.tick_params(axis="x", labelrotation=90, labelsize=6)
         axes.spines[:].set_visible(False)
-    _drop_spare(grid, len(attacks))
     caption = (
         f"{EXPERIMENTS[experiment]}: mean IoU (%) on {results.subject()} at ε = "
         f"{budget(rows.epsilon.iloc[0])}. A row is what the attack was made on, and a column what was scored."
