@@ -37,17 +37,24 @@ def test_the_documented_claims_are_the_published_ones(root, column, dataset):
     accuracies = results.rows.query("condition == 'clean'").groupby("model").accuracy
     assert {kind: ours for (kind,), (_, ours) in table(clean, "`(.+)`")} == accuracies.agg(mean_and_spread).to_dict()
 
-    def beside_the_control(rows, value):
+    def beside_the_control(rows, value, group=BAYESIAN[1]):
         repeats = rows.pivot_table(value, "repeat", "model")
-        bayesian = repeats[list(BAYESIAN[1])].mean(axis=1)
-        return [f"{bayesian.mean():.1f}", with_interval(student(bayesian - repeats[catalog.CONTROL]), "+.1f")]
+        own = repeats[list(group)].mean(axis=1)
+        return [f"{own.mean():.1f}", with_interval(student(own - repeats[catalog.CONTROL]), "+.1f")]
 
     audit = Audit.read(root / f"reports/published-{dataset}/audit")
-    direct = beside_the_control(audit.worst_case.query("epsilon == 2/255"), "accuracy")
-    assert [cells for _, cells in table(claims[0], "(worst case at 2/255)")] == [direct]
+    rows = audit.worst_case.query("epsilon == 2/255")
+    direct = [beside_the_control(rows, "accuracy", group) for group in (BAYESIAN[1], ["ensemble"])]
+    assert [cells for _, cells in table(claims[0], "(Bayesian models|ensemble)")] == direct
     rows = audit.alarm.query("score == 'entropy' and epsilon == 8/255").set_index("condition")
     caught = [beside_the_control(rows.loc[attack], "detection") for attack in ("transfer", "direct", "adaptive")]
+    caught.append(beside_the_control(rows.loc["adaptive"], "detection", ["ensemble"]))
     assert [cells for _, cells in table(alarm, "((?:transferred|made) .+?)")] == caught
+
+    rows = results.rows.query("epsilon == 0.1 and condition not in ['cw', 'deepfool']")
+    six = rows.pivot_table("accuracy", "repeat", "model")
+    gap = with_interval(student(six[list(BAYESIAN[1])].mean(axis=1) - six[catalog.SOURCE]), "+.1f")
+    assert f"{gap} on {results.title}" in claims[0]
 
     pairs = re.findall(r"by ([\d.]+) and ([\d.]+)", " ".join((root / "README.md").read_text("utf-8").split()))
     gains = (found.value[first, "baseline CNN", "attacks"] for first in ("Bayesian models", "control CNN"))

@@ -6,6 +6,7 @@ from scipy import stats
 
 from tfp_robust.report import intervals
 from tfp_robust.report.examined import pack, unpack
+from tfp_robust.report.text import MINUS, with_interval
 
 
 def test_wilsons_interval_is_newcombes_example():
@@ -35,3 +36,8 @@ def test_repeats_on_the_same_images_do_not_narrow_an_interval():
     assert intervals.accuracy([first] * 5, overlap=1) == pytest.approx(intervals.accuracy([first]))
     assert intervals.gain([first] * 5, [second] * 5, overlap=1) == pytest.approx(intervals.gain([first], [second]))
     assert intervals.accuracy([first] * 5, overlap=0).low > intervals.accuracy([first]).low + 3
+
+
+@pytest.mark.parametrize(("low", "shown"), [(-0.04, f"{MINUS}0.0"), (0.04, "+0.0"), (-1e-15, "+0.0")])
+def test_a_printed_interval_shows_whether_it_holds_zero(low, shown):
+    assert with_interval((0.5, low, 1.1), "+.1f") == f"+0.5 [{shown}, +1.1]"

@@ -76,8 +76,9 @@ def signed(number: float, form: str = "+.1f") -> str:
 
 
 def with_interval(estimate: tuple[float, float, float], form: str = ".1f") -> str:
-    value, low, high = (signed(number, form) for number in estimate)
-    return f"{value} [{low}, {high}]"
+    """An end that rounds to zero keeps its sign, which tells whether the interval holds zero."""
+    low, high = (format(round(end, 9) + 0.0, form).replace("-", MINUS) for end in estimate[1:])
+    return f"{signed(estimate[0], form)} [{low}, {high}]"
 
 
 def span(percentages: Iterable[float]) -> str:
