@@ -14,7 +14,7 @@ setup(
     long_description_content_type="text/markdown",
     python_requires=">=3.11",
     packages=find_packages(include=["tfp_robust*", "pipelines*"]),
-    package_data={"tfp_robust.report.paper": ["*.csv"]},
+    package_data={"tfp_robust.studies.paper": ["*.csv"]},
     entry_points={"console_scripts": ["tfp-robust = pipelines.__main__:main"]},
     install_requires=[
         # TFP's layers are subclassed, and these four move together, so they are held to the tested series.

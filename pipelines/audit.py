@@ -9,18 +9,19 @@ from typing import TYPE_CHECKING, Any
 from pipelines._command import Parser
 
 if TYPE_CHECKING:
-    from tfp_robust.report import Audit
+    from tfp_robust.studies.audit.report import AuditReport
 
 
-def run(config: Path | str | None = None, **options: Any) -> Audit:
+def run(config: Path | str | None = None, **options: Any) -> AuditReport:
     """Run the audit, or what is left of it. The options are those of the command line and the TOML file."""
-    from tfp_robust import report
-    from tfp_robust.study import audits
-    from tfp_robust.study.running import run_study
-    from tfp_robust.study.settings import resolve
+    from tfp_robust.runner.running import run_study
+    from tfp_robust.runner.settings import resolve
+    from tfp_robust.studies.audit import experiment as audits
+    from tfp_robust.studies.audit import own_model
+    from tfp_robust.studies.audit.report import AuditReport
 
     settings = resolve(config, audits.AuditSettings, **options)
-    return run_study(settings, audits.own if settings.model else audits.study, report.Audit)
+    return run_study(settings, own_model.own if settings.model else audits.study, AuditReport)
 
 
 def main(arguments: list[str] | None = None) -> None:

@@ -9,18 +9,18 @@ from pipelines._command import Parser
 from tfp_robust import catalog
 
 if TYPE_CHECKING:
-    from tfp_robust.report import Benchmark
+    from tfp_robust.studies.benchmark.report import BenchmarkReport
 
 
-def run(config: Path | str | None = None, **options: Any) -> Benchmark:
+def run(config: Path | str | None = None, **options: Any) -> BenchmarkReport:
     """Time the tasks that this machine and this code have no record of. Nothing else should be running."""
-    from tfp_robust import report
-    from tfp_robust.study import benchmarks
-    from tfp_robust.study.running import run_study
-    from tfp_robust.study.settings import resolve
+    from tfp_robust.runner.running import run_study
+    from tfp_robust.runner.settings import resolve
+    from tfp_robust.studies.benchmark import experiment as benchmarks
+    from tfp_robust.studies.benchmark.report import BenchmarkReport
 
     settings = resolve(config, benchmarks.BenchmarkSettings, **options)
-    return run_study(settings, benchmarks.study, report.Benchmark)
+    return run_study(settings, benchmarks.study, BenchmarkReport)
 
 
 def main(arguments: list[str] | None = None) -> None:

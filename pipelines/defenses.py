@@ -9,17 +9,17 @@ from pipelines._command import Parser
 from tfp_robust import catalog
 
 if TYPE_CHECKING:
-    from tfp_robust.report import Defenses
+    from tfp_robust.studies.defenses.report import DefensesReport
 
 
-def run(config: Path | str | None = None, **options: Any) -> Defenses:
+def run(config: Path | str | None = None, **options: Any) -> DefensesReport:
     """Run the comparison, or what is left of it. The options are those of the command line and the TOML file."""
-    from tfp_robust import report
-    from tfp_robust.study import defenses
-    from tfp_robust.study.running import run_study
-    from tfp_robust.study.settings import resolve
+    from tfp_robust.runner.running import run_study
+    from tfp_robust.runner.settings import resolve
+    from tfp_robust.studies.defenses import experiment as defenses
+    from tfp_robust.studies.defenses.report import DefensesReport
 
-    return run_study(resolve(config, defenses.DefenseSettings, **options), defenses.study, report.Defenses)
+    return run_study(resolve(config, defenses.DefenseSettings, **options), defenses.study, DefensesReport)
 
 
 def main(arguments: list[str] | None = None) -> None:

@@ -9,17 +9,17 @@ from pipelines._command import Parser
 from tfp_robust import catalog
 
 if TYPE_CHECKING:
-    from tfp_robust.report import Detectors
+    from tfp_robust.studies.detectors.report import DetectorsReport
 
 
-def run(config: Path | str | None = None, **options: Any) -> Detectors:
+def run(config: Path | str | None = None, **options: Any) -> DetectorsReport:
     """Run the study, or what is left of it. The options are those of the command line and the TOML file."""
-    from tfp_robust import report
-    from tfp_robust.study import detectors
-    from tfp_robust.study.running import run_study
-    from tfp_robust.study.settings import resolve
+    from tfp_robust.runner.running import run_study
+    from tfp_robust.runner.settings import resolve
+    from tfp_robust.studies.detectors import experiment as detectors
+    from tfp_robust.studies.detectors.report import DetectorsReport
 
-    return run_study(resolve(config, detectors.DetectorSettings, **options), detectors.study, report.Detectors)
+    return run_study(resolve(config, detectors.DetectorSettings, **options), detectors.study, DetectorsReport)
 
 
 def main(arguments: list[str] | None = None) -> None:

@@ -26,7 +26,7 @@ def main(arguments: list[str] | None = None) -> None:
             if not (manifests := next(filter(None, depths), None)):
                 raise InputError(f"{folder} has no finished report: there is no manifest.json in or below it")
             found += manifests
-        from tfp_robust.report import rebuild
+        from tfp_robust.studies.reports import rebuild
 
         for manifest in found:
             print(f"Report: {rebuild(manifest.parent).folder / 'README.md'}")

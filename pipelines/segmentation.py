@@ -9,18 +9,18 @@ from pipelines._command import Parser
 from tfp_robust import catalog
 
 if TYPE_CHECKING:
-    from tfp_robust.report import Segmentation
+    from tfp_robust.studies.segmentation.report import SegmentationReport
 
 
-def run(config: Path | str | None = None, **options: Any) -> Segmentation:
+def run(config: Path | str | None = None, **options: Any) -> SegmentationReport:
     """Run the study, or what is left of it. The options are those of the command line and the TOML file."""
-    from tfp_robust import report
-    from tfp_robust.study import segmentation
-    from tfp_robust.study.running import run_study
-    from tfp_robust.study.segmentation_settings import SegmentationSettings
-    from tfp_robust.study.settings import resolve
+    from tfp_robust.runner.running import run_study
+    from tfp_robust.runner.settings import resolve
+    from tfp_robust.studies.segmentation import experiment as segmentation
+    from tfp_robust.studies.segmentation.report import SegmentationReport
+    from tfp_robust.studies.segmentation.settings import SegmentationSettings
 
-    return run_study(resolve(config, SegmentationSettings, **options), segmentation.study, report.Segmentation)
+    return run_study(resolve(config, SegmentationSettings, **options), segmentation.study, SegmentationReport)
 
 
 def main(arguments: list[str] | None = None) -> None:

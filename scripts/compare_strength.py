@@ -15,12 +15,12 @@ from art.attacks.evasion import AutoProjectedGradientDescent
 
 from tfp_robust import data, models
 from tfp_robust.attacks import Threat
-from tfp_robust.benchmark.peers import by_art, by_foolbox
-from tfp_robust.predictive import Predictor
-from tfp_robust.study.audits import AuditSettings
-from tfp_robust.study.progress import Progress
-from tfp_robust.study.repeat import Repeat
-from tfp_robust.study.settings import resolve
+from tfp_robust.core.predictor import Predictor
+from tfp_robust.runner.progress import Progress
+from tfp_robust.runner.repeat import Repeat
+from tfp_robust.runner.settings import resolve
+from tfp_robust.studies.audit.settings import AuditSettings
+from tfp_robust.studies.benchmark.peers import by_art, by_foolbox
 
 DRAWS = 10
 

@@ -14,9 +14,9 @@ import pandas as pd
 from tfp_robust import catalog
 from tfp_robust.attacks.objectives import CrossEntropy, ascent
 from tfp_robust.data import to_unit
-from tfp_robust.study.progress import Progress
-from tfp_robust.study.repeat import Repeat
-from tfp_robust.study.settings import Settings, resolve
+from tfp_robust.runner.progress import Progress
+from tfp_robust.runner.repeat import Repeat
+from tfp_robust.runner.settings import Settings, resolve
 
 IMAGES = 256
 FEW_DRAWS = 3

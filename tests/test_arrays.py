@@ -12,13 +12,13 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 
 from tfp_robust import evaluation
-from tfp_robust.arrays import spill, take
 from tfp_robust.attacks import BIM, CarliniWagner, DeepFool, Noise, Threat
+from tfp_robust.core.arrays import spill, take
+from tfp_robust.core.predictor import Predictor
 from tfp_robust.data import to_unit
 from tfp_robust.errors import InputError
 from tfp_robust.files import digest_arrays, read_arrays, write_arrays
 from tfp_robust.perturbations import Gaussian, perturb
-from tfp_robust.predictive import Predictor
 
 
 @given(arrays(st.sampled_from([np.uint8, np.float32]), array_shapes(max_dims=4)), st.data())

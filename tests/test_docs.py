@@ -8,12 +8,12 @@ from pathlib import Path
 import pytest
 from markdown_it import MarkdownIt
 
-from tfp_robust.study.audits import AuditSettings
-from tfp_robust.study.benchmarks import BenchmarkSettings
-from tfp_robust.study.defenses import DefenseSettings
-from tfp_robust.study.detectors import DetectorSettings
-from tfp_robust.study.segmentation_settings import SegmentationSettings
-from tfp_robust.study.settings import Settings, resolve
+from tfp_robust.runner.settings import Settings, resolve
+from tfp_robust.studies.audit.settings import AuditSettings
+from tfp_robust.studies.benchmark.settings import BenchmarkSettings
+from tfp_robust.studies.defenses.settings import DefenseSettings
+from tfp_robust.studies.detectors.settings import DetectorSettings
+from tfp_robust.studies.segmentation.settings import SegmentationSettings
 
 ROOT = Path(__file__).parent.parent
 CLASSES = Settings, AuditSettings, BenchmarkSettings, DefenseSettings, DetectorSettings, SegmentationSettings

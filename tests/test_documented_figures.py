@@ -8,8 +8,8 @@ import pytest
 from tfp_robust import catalog
 from tfp_robust.report import Audit, Benchmark, Defenses, Detectors, Results, Segmentation
 from tfp_robust.report.intervals import student
-from tfp_robust.report.paper.differences import BAYESIAN, differences
 from tfp_robust.report.text import mean_and_spread, signed, with_interval
+from tfp_robust.studies.paper.differences import BAYESIAN, differences
 
 
 @pytest.mark.parametrize(("column", "dataset"), [(0, "gtsrb"), (1, "planesnet")])

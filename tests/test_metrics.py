@@ -4,9 +4,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn import metrics
 
+from tfp_robust.core.predictor import summarize
 from tfp_robust.evaluation import accuracies, distances, minimal_distances
 from tfp_robust.evaluation.calibration import calibration
-from tfp_robust.predictive import summarize
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")

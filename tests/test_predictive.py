@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 from scipy import special, stats
 
-from tfp_robust.arrays import batches
-from tfp_robust.predictive import Predictor, log_mean_probability, summarize
+from tfp_robust.core.arrays import batches
+from tfp_robust.core.predictor import Predictor, log_mean_probability, summarize
 
 
 @given(arrays(np.float32, array_shapes(min_dims=3, max_dims=5, max_side=4), elements=st.floats(-300, 300, width=32)))

@@ -4,14 +4,14 @@ from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from tfp_robust.auditing.api import audit
-    from tfp_robust.auditing.deploying import export
-    from tfp_robust.segmentation.api import score_segmenter
+    from tfp_robust.api.auditing import audit
+    from tfp_robust.api.deploying import export
+    from tfp_robust.api.segmenting import score_segmenter
 
 __all__ = ["audit", "export", "score_segmenter"]
 __version__ = "0.2.0"
 
-_HOMES = {"audit": "auditing.api", "export": "auditing.deploying", "score_segmenter": "segmentation.api"}
+_HOMES = {"audit": "api.auditing", "export": "api.deploying", "score_segmenter": "api.segmenting"}
 
 
 def __getattr__(name: str) -> Any:

@@ -8,6 +8,7 @@ import shutil
 import zipfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import fields, is_dataclass
 from pathlib import Path
 from typing import IO, Any
 
@@ -17,13 +18,19 @@ from numpy.lib import format as npy
 from PIL import Image
 from pydantic_core import to_jsonable_python
 
-from tfp_robust.arrays import Array, Lazy, batches, spill
+from tfp_robust.core.arrays import Array, Lazy, batches, spill
 from tfp_robust.errors import InputError
 
 
+def _described(part: object) -> object:
+    if is_dataclass(part):
+        return [type(part).__qualname__, {field.name: getattr(part, field.name) for field in fields(part)}]
+    return to_jsonable_python(part)
+
+
 def digest(*parts: object) -> str:
-    """A short hash of settings, numbers and strings that is the same on every machine."""
-    return hashlib.sha256(json.dumps(to_jsonable_python(parts), sort_keys=True).encode()).hexdigest()[:16]
+    """A short hash of numbers, strings and settings, each with its class, that is the same on every machine."""
+    return hashlib.sha256(json.dumps(parts, default=_described, sort_keys=True).encode()).hexdigest()[:16]
 
 
 def _pieces(array: Array) -> Iterator[bytes]:

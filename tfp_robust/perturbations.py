@@ -9,8 +9,8 @@ from typing import Self
 
 import numpy as np
 
-from tfp_robust.arrays import Array, batches, collect
-from tfp_robust.options import NonNegative, Positive, Share, options
+from tfp_robust.core.arrays import Array, batches, collect
+from tfp_robust.core.options import NonNegative, Positive, Share, options
 
 __all__ = ["Erase", "EraseColor", "Gaussian", "Poisson", "SaltPepper", "Speckle", "perturb"]
 

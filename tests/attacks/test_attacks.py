@@ -11,9 +11,9 @@ from hypothesis.extra.numpy import arrays
 
 from tfp_robust import catalog
 from tfp_robust.attacks import BIM, FGSM, JSMA, PGD, SPSA, CarliniWagner, DeepFool, RandFGSM, Threat
+from tfp_robust.core.predictor import Predictor
 from tfp_robust.data import to_unit
 from tfp_robust.evaluation import craft, search
-from tfp_robust.predictive import Predictor
 
 THREAT = Threat(epsilon=0.1)
 IMAGES = np.random.default_rng(0).uniform(0.3, 0.7, (8, 4, 4, 3)).astype(np.float32)

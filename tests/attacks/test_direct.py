@@ -9,8 +9,8 @@ from hypothesis.extra.numpy import arrays
 
 from tfp_robust.attacks import APGD, DirectSquare, Noise, Square, Threat
 from tfp_robust.attacks.objectives import CrossEntropy, Objective, ascent
-from tfp_robust.attacks.threat import lengths
-from tfp_robust.predictive import Predictor
+from tfp_robust.core.predictor import Predictor
+from tfp_robust.core.threat import lengths
 
 IMAGES, LABELS = np.full((16, 6, 6, 3), 0.5, np.float32), np.zeros(16, int)
 WEIGHTS = np.random.default_rng(0).normal(size=(6, 6, 3)).astype(np.float32)

@@ -6,9 +6,9 @@ import tensorflow as tf
 
 from tfp_robust.attacks import BIM, PGD, SPSA, CarliniWagner, DeepFool, DirectSquare, Threat
 from tfp_robust.attacks.objectives import CLEARANCE, CrossEntropy, ascent, margin, query
+from tfp_robust.core.predictor import Predictor, log_mean_probability
 from tfp_robust.data import to_unit
 from tfp_robust.evaluation import survivors
-from tfp_robust.predictive import Predictor, log_mean_probability
 
 WEIGHTS = np.random.default_rng(1).normal(size=(48, 2)).astype(np.float32)
 IMAGES = np.random.default_rng(0).uniform(0.3, 0.7, (60, 4, 4, 3)).astype(np.float32)

@@ -8,9 +8,9 @@ import tf_keras
 
 from tfp_robust import audit
 from tfp_robust.attacks import Threat
-from tfp_robust.auditing.ledger import Ledger
+from tfp_robust.core.predictor import Predictor
 from tfp_robust.errors import InputError
-from tfp_robust.predictive import Predictor
+from tfp_robust.evaluation.ledger import Ledger
 from tfp_robust.report import Audit, rebuild
 
 

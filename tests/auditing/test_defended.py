@@ -7,12 +7,12 @@ import tensorflow as tf
 
 import tfp_robust
 from tfp_robust import defenses
+from tfp_robust.adapters.target import open_model, trained_here
 from tfp_robust.attacks import PGD, Threat
-from tfp_robust.auditing.target import open_model, trained_here
+from tfp_robust.core.predictor import Predictor
 from tfp_robust.data import to_unit
 from tfp_robust.errors import InputError
 from tfp_robust.evaluation import survivors
-from tfp_robust.predictive import Predictor
 
 
 class Rounding(defenses.Defense):

@@ -11,14 +11,14 @@ import tensorflow as tf
 import tf_keras
 
 from tfp_robust import audit, models
+from tfp_robust.adapters import feeding
+from tfp_robust.adapters.feed import Feed
+from tfp_robust.adapters.target import as_predictor, input_shape, open_model
+from tfp_robust.api.auditing import plain_name
 from tfp_robust.attacks.objectives import CrossEntropy, ascent
-from tfp_robust.auditing import feeding
-from tfp_robust.auditing.api import plain_name
-from tfp_robust.auditing.plan import Feed, Plan
-from tfp_robust.auditing.target import input_shape, open_model, target
+from tfp_robust.core.predictor import Predictor
 from tfp_robust.data import to_unit
 from tfp_robust.errors import InputError
-from tfp_robust.predictive import Predictor
 
 pytestmark = pytest.mark.filterwarnings("ignore:You are saving your model as an HDF5")
 
@@ -35,7 +35,7 @@ def assert_same(model, linear, scale=1.0, **feed):
         logits = scale * linear(images)[None]
         return tf.pad(logits, [[0, 0], [0, 0], [int(len(linear.bias) == 1), 0]])
 
-    found = target(open_model(model), linear.images, linear.labels, Plan(), Feed(**feed)).attacked
+    found = as_predictor(open_model(model), linear.images, linear.labels, Feed(**feed))
     ours, theirs = (ascent(p, CrossEntropy(), linear.images, linear.labels) for p in (found, Predictor(reference)))
     np.testing.assert_allclose(ours[0], theirs[0], atol=2e-3 * scale)
     np.testing.assert_allclose(ours[1], theirs[1], atol=2e-2 * scale)
@@ -72,7 +72,7 @@ def test_images_are_fitted_to_the_model_before_any_attack(linear):
     red = np.zeros((2, 8, 8, 3), np.float32) + np.float32([1, 0, 0])
     fitted = feeding.fit(red, input_shape(model, Feed()))
     np.testing.assert_allclose(fitted, np.full((2, 5, 12, 1), 0.299), atol=1e-6)
-    assert target(model, fitted, np.array([0, 1]), Plan(), Feed()).deployed(fitted).shape == (1, 2, 10)
+    assert as_predictor(model, fitted, np.array([0, 1]), Feed())(fitted).shape == (1, 2, 10)
 
 
 def test_grey_uint8_images_and_one_hot_labels(linear, short):
@@ -88,11 +88,11 @@ def test_grey_uint8_images_and_one_hot_labels(linear, short):
 def test_our_export_is_attacked_as_it_is_deployed(trained, digits, tmp_path):
     images, labels = to_unit(digits.test.images[:32]), digits.test.labels[:32]
     model = trained("bnn-flipout")[0]
-    found = target(open_model(models.export(model, tmp_path).parent), images, labels, Plan(), Feed())
-    assert found.random
-    assert found.deployed.varies(images)
-    assert len(found.deployed(images)) == 1  # one call is already the mean of its draws
-    ours, theirs = (ascent(p, CrossEntropy(), images, labels)[1] for p in (found.attacked, model.predictor()))
+    found = as_predictor(open_model(models.export(model, tmp_path).parent), images, labels, Feed())
+    assert found.facts.random
+    assert found.varies(images)
+    assert len(found(images)) == 1  # one call is already the mean of its draws
+    ours, theirs = (ascent(p, CrossEntropy(), images, labels)[1] for p in (found, model.predictor()))
     assert np.corrcoef(ours.ravel(), theirs.ravel())[0, 1] > 0.95
 
 
@@ -175,8 +175,8 @@ def test_a_models_name_stays_text():
 def test_a_callable_may_squeeze_its_output_and_keeps_keras_logits(linear, binary, short):
     model = network(keras, binary, "sigmoid", scale=100.0)
     assert_same(lambda images: model(images), binary, scale=100.0)
-    squeezing = target(open_model(lambda x: tf.squeeze(linear(x))), linear.images, linear.labels, Plan(), Feed())
-    assert squeezing.deployed(linear.images[:1]).shape == (1, 1, 10)
+    squeezing = as_predictor(open_model(lambda x: tf.squeeze(linear(x))), linear.images, linear.labels, Feed())
+    assert squeezing(linear.images[:1]).shape == (1, 1, 10)
 
 
 def test_a_second_softmax_layer_is_not_looked_past(linear, short):

@@ -12,11 +12,11 @@ from PIL import Image
 from scipy.ndimage import gaussian_filter
 from skimage import color, data, restoration
 
+from tfp_robust.core.predictor import Predictor
 from tfp_robust.defenses import JPEG, GaussianBlur, Grayscale, HSVJitter, PixelDeflection, ResizePad, WaveletDenoise
 from tfp_robust.defenses.resize_pad import under_patterns
 from tfp_robust.errors import InputError
 from tfp_robust.imaging.color_spaces import from_hsv, to_hsv, to_lab, to_yuv
-from tfp_robust.predictive import Predictor
 
 PIXELS = data.astronaut()[40:232:6, 120:312:6]
 PHOTO = PIXELS[None].astype(np.float32) / 255

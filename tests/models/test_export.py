@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from pipelines import export
+from tfp_robust.core.predictor import summarize
 from tfp_robust.data import to_unit
-from tfp_robust.predictive import summarize
 
 KINDS = ["cnn", "bnn-vi", "fbnn-flipout"]
 

@@ -11,9 +11,9 @@ from pipelines import audit, paper
 from tfp_robust import models
 from tfp_robust.data import to_unit
 from tfp_robust.report import Audit, rebuild
-from tfp_robust.report.audit import tables
-from tfp_robust.study import audits
-from tfp_robust.study.settings import resolve
+from tfp_robust.runner.settings import resolve
+from tfp_robust.studies.audit import settings as audits
+from tfp_robust.studies.audit import tables
 
 SHORT = {"epsilons": "8/255,0.1", "l2_epsilons": 0.5, "steps": 3, "queries": 10, "attacks": "pgd", "gradient_draws": 3}
 MORE = {"models": "bnn-flipout,ensemble,cnn-adv", "members": 2, "adversarial": {"epochs": 1, "settle": 0}}

@@ -6,8 +6,8 @@ import pytest
 
 from pipelines import benchmark
 from tfp_robust import catalog
-from tfp_robust.benchmark.race import Race, Side, hold
-from tfp_robust.report import Benchmark
+from tfp_robust.studies.benchmark.race import Race, Side, hold
+from tfp_robust.studies.benchmark.results import Benchmark
 
 
 def test_sides_take_turns_after_a_trial_and_the_ratio_is_against_the_fastest_peer(tmp_path):

@@ -18,7 +18,7 @@ import pytest
 
 from pipelines import audit, paper
 from tfp_robust.errors import InputError
-from tfp_robust.study import cluster, worker
+from tfp_robust.runner import cluster, worker
 
 LOOPBACK = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
 IN_THREADS = {

@@ -9,8 +9,8 @@ import tensorflow as tf
 from pipelines import defenses, export
 from tfp_robust import models
 from tfp_robust.data import to_unit
-from tfp_robust.study.defenses import DefenseSettings
-from tfp_robust.study.settings import resolve
+from tfp_robust.runner.settings import resolve
+from tfp_robust.studies.defenses.settings import DefenseSettings
 
 SMALL = {
     "name": "tiny",

@@ -10,9 +10,9 @@ from scipy import stats
 
 from pipelines import report as command
 from tfp_robust.report import Results, rebuild
-from tfp_robust.report.paper import differences, tables
 from tfp_robust.report.table import Bold
 from tfp_robust.report.text import markdown
+from tfp_robust.studies.paper import differences, tables
 
 REPORTS = Path(__file__).parents[2] / "reports"
 PUBLISHED = sorted(path.parent.relative_to(REPORTS).as_posix() for path in REPORTS.glob("published-*/*/manifest.json"))

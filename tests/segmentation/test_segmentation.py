@@ -13,10 +13,10 @@ from sklearn.metrics import accuracy_score, jaccard_score
 import tfp_robust
 from tfp_robust import attacks, catalog, models
 from tfp_robust.attacks.pixel_apgd import JensenShannon
+from tfp_robust.core.predictor import Predictor
 from tfp_robust.errors import InputError
+from tfp_robust.evaluation import iou as metrics
 from tfp_robust.models.augmentation import augment
-from tfp_robust.predictive import Predictor
-from tfp_robust.segmentation import metrics
 
 SEED = tf.constant([0, 0])
 GREYS = np.linspace(0.305, 0.695, 40, dtype=np.float32).reshape(2, 4, 5)

@@ -6,7 +6,7 @@ from tfp_robust import catalog
 from tfp_robust.errors import InputError
 from tfp_robust.report.document import to_toml
 from tfp_robust.report.text import budget
-from tfp_robust.study.settings import resolve
+from tfp_robust.runner.settings import resolve
 
 
 def test_options_override_the_file_which_overrides_the_preset(tmp_path):

@@ -15,7 +15,7 @@ from tfp_robust.attacks.pixel_apgd import PixelAPGD
 from tfp_robust.attacks.rand_fgsm import RandFGSM
 from tfp_robust.attacks.spsa import SPSA
 from tfp_robust.attacks.square import Square
-from tfp_robust.attacks.threat import Attack, MinimalAttack, Threat
+from tfp_robust.core.threat import Attack, MinimalAttack, Threat
 
 __all__ = [
     "APGD",

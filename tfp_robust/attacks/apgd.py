@@ -8,9 +8,9 @@ import numpy as np
 
 from tfp_robust.attacks.objectives import CrossEntropy, Objective, ascent, ranked_rivals
 from tfp_robust.attacks.stopping import Remaining
-from tfp_robust.attacks.threat import Attack, Submit, Threat, per_image
-from tfp_robust.options import Count, options
-from tfp_robust.predictive import Predictor
+from tfp_robust.core.options import Count, options
+from tfp_robust.core.predictor import Predictor
+from tfp_robust.core.threat import Attack, Submit, Threat, per_image
 
 CHECKPOINTS = (0.22, 0.41, 0.57, 0.70, 0.80, 0.87, 0.93, 0.99)
 """Shares of the steps after which an image's step may be halved."""

@@ -3,7 +3,7 @@
 from typing import ClassVar
 
 from tfp_robust.attacks.pgd import PGD
-from tfp_robust.options import options
+from tfp_robust.core.options import options
 
 
 @options

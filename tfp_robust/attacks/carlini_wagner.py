@@ -7,9 +7,9 @@ import tensorflow as tf
 
 from tfp_robust.attacks.adam import Adam
 from tfp_robust.attacks.objectives import margin
-from tfp_robust.attacks.threat import MinimalAttack, per_image
-from tfp_robust.options import Count, NonNegative, Positive, options
-from tfp_robust.predictive import Predictor, traced
+from tfp_robust.core.options import Count, NonNegative, Positive, options
+from tfp_robust.core.predictor import Predictor, traced
+from tfp_robust.core.threat import MinimalAttack, per_image
 
 INSIDE = 0.999
 """Pulls black and white pixels in from tanh's asymptotes, where they could never move."""

@@ -7,9 +7,9 @@ import tensorflow as tf
 from pydantic import Field
 
 from tfp_robust.attacks.objectives import CLEARANCE, query, ranked_rivals
-from tfp_robust.attacks.threat import MinimalAttack
-from tfp_robust.options import Count, NonNegative, options
-from tfp_robust.predictive import Predictor, traced
+from tfp_robust.core.options import Count, NonNegative, options
+from tfp_robust.core.predictor import Predictor, traced
+from tfp_robust.core.threat import MinimalAttack
 
 TOGETHER = 9
 """Rivals that share one forward pass."""

@@ -6,9 +6,9 @@ import numpy as np
 
 from tfp_robust.attacks.objectives import look
 from tfp_robust.attacks.square import Square
-from tfp_robust.attacks.threat import Submit, Threat, per_image
-from tfp_robust.options import Count, options
-from tfp_robust.predictive import Predictor
+from tfp_robust.core.options import Count, options
+from tfp_robust.core.predictor import Predictor
+from tfp_robust.core.threat import Submit, Threat, per_image
 
 ROUND = 10
 """Queries between two fresh looks at the best image."""

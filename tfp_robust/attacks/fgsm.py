@@ -4,9 +4,9 @@ import numpy as np
 from cleverhans.tf2.attacks.fast_gradient_method import fast_gradient_method
 
 from tfp_robust.attacks.objectives import cleverhans_arguments
-from tfp_robust.attacks.threat import Attack, Threat
-from tfp_robust.options import options
-from tfp_robust.predictive import Predictor, cross_entropy
+from tfp_robust.core.options import options
+from tfp_robust.core.predictor import Predictor, cross_entropy
+from tfp_robust.core.threat import Attack, Threat
 
 
 @options

@@ -8,9 +8,9 @@ import tensorflow as tf
 from cleverhans.tf2.attacks.projected_gradient_descent import projected_gradient_descent
 
 from tfp_robust.attacks.objectives import cleverhans_arguments
-from tfp_robust.attacks.threat import Attack, Threat
-from tfp_robust.options import options
-from tfp_robust.predictive import Predictor, cross_entropy
+from tfp_robust.core.options import options
+from tfp_robust.core.predictor import Predictor, cross_entropy
+from tfp_robust.core.threat import Attack, Threat
 
 
 @options

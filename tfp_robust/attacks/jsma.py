@@ -7,9 +7,9 @@ import tensorflow as tf
 from pydantic import Field
 
 from tfp_robust.attacks.objectives import CLEARANCE, margin, ranked_rivals
-from tfp_robust.attacks.threat import MinimalAttack
-from tfp_robust.options import Positive, options
-from tfp_robust.predictive import Predictor, traced
+from tfp_robust.core.options import Positive, options
+from tfp_robust.core.predictor import Predictor, traced
+from tfp_robust.core.threat import MinimalAttack
 
 
 @traced

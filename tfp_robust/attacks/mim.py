@@ -4,9 +4,9 @@ import numpy as np
 from cleverhans.tf2.attacks.momentum_iterative_method import momentum_iterative_method
 
 from tfp_robust.attacks.objectives import cleverhans_arguments
-from tfp_robust.attacks.threat import Attack, Threat
-from tfp_robust.options import Count, NonNegative, Positive, options
-from tfp_robust.predictive import Predictor
+from tfp_robust.core.options import Count, NonNegative, Positive, options
+from tfp_robust.core.predictor import Predictor
+from tfp_robust.core.threat import Attack, Threat
 
 
 @options

@@ -5,9 +5,9 @@ from typing import ClassVar
 import numpy as np
 
 from tfp_robust.attacks.objectives import query
-from tfp_robust.attacks.threat import Attack, Threat
-from tfp_robust.options import Count, options
-from tfp_robust.predictive import Predictor
+from tfp_robust.core.options import Count, options
+from tfp_robust.core.predictor import Predictor
+from tfp_robust.core.threat import Attack, Threat
 
 
 @options

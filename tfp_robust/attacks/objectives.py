@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfp_robust.attacks.threat import Threat
-from tfp_robust.predictive import Predictor, log_mean_probability, traced, uncertainty
+from tfp_robust.core.predictor import Predictor, log_mean_probability, traced, uncertainty
+from tfp_robust.core.threat import Threat
 
 MAX_LEAD = 12.0
 SPREAD = 2.0

@@ -8,9 +8,9 @@ from cleverhans.tf2.attacks.projected_gradient_descent import projected_gradient
 
 from tfp_robust.attacks.objectives import CrossEntropy, ascent, cleverhans_arguments
 from tfp_robust.attacks.stopping import Remaining
-from tfp_robust.attacks.threat import Attack, Threat
-from tfp_robust.options import Count, Positive, options
-from tfp_robust.predictive import Predictor
+from tfp_robust.core.options import Count, Positive, options
+from tfp_robust.core.predictor import Predictor
+from tfp_robust.core.threat import Attack, Threat
 
 
 @options

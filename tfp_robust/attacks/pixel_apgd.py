@@ -8,9 +8,9 @@ import tensorflow as tf
 
 from tfp_robust.attacks.apgd import APGD
 from tfp_robust.attacks.objectives import Objective
-from tfp_robust.attacks.threat import Attack, Threat
-from tfp_robust.options import Count, options
-from tfp_robust.predictive import Predictor, cross_entropy, log_mean_probability
+from tfp_robust.core.options import Count, options
+from tfp_robust.core.predictor import Predictor, cross_entropy, log_mean_probability
+from tfp_robust.core.threat import Attack, Threat
 
 
 @dataclass(frozen=True)

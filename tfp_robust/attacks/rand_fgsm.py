@@ -3,9 +3,9 @@
 import numpy as np
 
 from tfp_robust.attacks.fgsm import FGSM
-from tfp_robust.attacks.threat import Attack, Threat
-from tfp_robust.options import Share, options
-from tfp_robust.predictive import Predictor
+from tfp_robust.core.options import Share, options
+from tfp_robust.core.predictor import Predictor
+from tfp_robust.core.threat import Attack, Threat
 
 
 @options

@@ -7,13 +7,13 @@ from typing import Annotated, ClassVar
 import numpy as np
 from pydantic import Field
 
-from tfp_robust.arrays import batches
 from tfp_robust.attacks.adam import Adam
 from tfp_robust.attacks.objectives import look, query
 from tfp_robust.attacks.stopping import Remaining
-from tfp_robust.attacks.threat import Attack, Threat
-from tfp_robust.options import Count, Positive, options
-from tfp_robust.predictive import Predictor
+from tfp_robust.core.arrays import batches
+from tfp_robust.core.options import Count, Positive, options
+from tfp_robust.core.predictor import Predictor
+from tfp_robust.core.threat import Attack, Threat
 
 PARTS = 4
 """Into which a verdict cuts the queries of a step."""

@@ -6,9 +6,9 @@ from typing import ClassVar
 import numpy as np
 
 from tfp_robust.attacks.objectives import query
-from tfp_robust.attacks.threat import Attack, Threat
-from tfp_robust.options import Count, Share, options
-from tfp_robust.predictive import Predictor
+from tfp_robust.core.options import Count, Share, options
+from tfp_robust.core.predictor import Predictor
+from tfp_robust.core.threat import Attack, Threat
 
 HALVINGS = (10, 50, 200, 500, 1000, 2000, 4000, 6000, 8000)
 """The queries, out of 10,000, after which the square's area halves."""

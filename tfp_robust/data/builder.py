@@ -14,7 +14,7 @@ import tensorflow as tf
 import tensorflow_datasets as tfds
 from tensorflow_datasets.core import shuffle
 
-from tfp_robust.cache import cache_folder
+from tfp_robust.core.cache import cache_folder
 from tfp_robust.data.dataset import Dataset, Split
 from tfp_robust.data.sources import File, decode
 from tfp_robust.errors import InputError

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tfp_robust.arrays import Array, Lazy, batches, spill, take
+from tfp_robust.core.arrays import Array, Lazy, batches, spill, take
 from tfp_robust.errors import InputError
 from tfp_robust.files import digest, digest_arrays
 

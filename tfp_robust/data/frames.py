@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from tfp_robust.arrays import spill
+from tfp_robust.core.arrays import spill
 from tfp_robust.data.dataset import SPLIT_NAMES, Dataset, Split
 from tfp_robust.data.sources import File, list_files, open_image, resized
 from tfp_robust.errors import InputError

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path, PureWindowsPath
 
-from tfp_robust.cache import cache_folder
+from tfp_robust.core.cache import cache_folder
 from tfp_robust.data.builder import Example, ImageBuilder
 from tfp_robust.data.download import download
 from tfp_robust.data.sources import File, list_files

@@ -4,9 +4,9 @@ from typing import ClassVar
 
 import tensorflow as tf
 
+from tfp_robust.core.options import Positive, options
 from tfp_robust.defenses.defense import Defense, uniform
 from tfp_robust.imaging.resampling import separable
-from tfp_robust.options import Positive, options
 
 
 @options

@@ -4,10 +4,10 @@ from typing import ClassVar
 
 import tensorflow as tf
 
+from tfp_robust.core.options import Share, options
 from tfp_robust.defenses.defense import Defense, uniform
 from tfp_robust.errors import InputError
 from tfp_robust.imaging.color_spaces import LUMA, from_hsv, to_hsv
-from tfp_robust.options import Share, options
 
 
 def _needs_color(images: tf.Tensor, name: str) -> None:

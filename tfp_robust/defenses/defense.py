@@ -1,14 +1,15 @@
 """What a defense is, and the pieces that several share."""
 
 import abc
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any, ClassVar
 
 import numpy as np
 import tensorflow as tf
 
+from tfp_robust.core.predictor import Predictor
 from tfp_robust.errors import InputError
-from tfp_robust.predictive import Predictor
 
 
 class Defense(abc.ABC):
@@ -25,7 +26,7 @@ class Defense(abc.ABC):
         """Images of the same shape in [0, 1], each changed by its own draw from `seed`, with a useful gradient."""
 
     def __call__(self, predictor: Predictor, *, draws: int = 1) -> Predictor:
-        """A random defense gives `draws` times the predictor's draws, each time under another change."""
+        """`predictor` behind this defense. A random one gives `draws` times its draws, each under another change."""
         if not isinstance(predictor, Predictor):
             raise InputError(f"a defense is called with a Predictor: give a {type(predictor).__name__} to its wrap()")
 
@@ -33,7 +34,13 @@ class Defense(abc.ABC):
             own, rest = tf.unstack(tf.random.split(seed))
             return predictor.sample(tf.ensure_shape(self.transform(images, own), images.shape), rest)
 
-        once = Predictor(sample, eager=predictor.eager)
+        def redraw(draws: int) -> Predictor:
+            """Under a random defense, each draw is one change of the image and one draw or call of the model."""
+            return self(predictor.with_draws(1), draws=draws) if self.random else behind(predictor.with_draws(draws))
+
+        inner, behind = predictor.facts, cache(lambda model: once if model is predictor else self(model))
+        facts = replace(inner, random=self.random or inner.random, undefended=inner.undefended or predictor)
+        once = Predictor(sample, eager=predictor.eager, facts=facts, redraw=redraw)
         return once.repeated(draws) if self.random and draws > 1 else once
 
     def check(self, images: np.ndarray) -> None:

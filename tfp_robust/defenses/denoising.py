@@ -4,9 +4,9 @@ from typing import ClassVar
 
 import tensorflow as tf
 
+from tfp_robust.core.options import Count, Positive, Share, options
 from tfp_robust.defenses.defense import Defense
 from tfp_robust.imaging.wavelets import denoised
-from tfp_robust.options import Count, Positive, Share, options
 
 
 @options

@@ -5,8 +5,8 @@ from typing import Annotated, ClassVar
 import tensorflow as tf
 from pydantic import Field
 
+from tfp_robust.core.options import Count, options
 from tfp_robust.defenses.defense import Defense, straight_through, uniform
-from tfp_robust.options import Count, options
 
 Quality = Annotated[Count, Field(le=100)]
 

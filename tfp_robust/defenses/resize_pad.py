@@ -6,10 +6,10 @@ from typing import Annotated, ClassVar
 import tensorflow as tf
 from pydantic import Field
 
+from tfp_robust.core.options import Positive, options
+from tfp_robust.core.predictor import Predictor
 from tfp_robust.defenses.defense import Defense, uniform
 from tfp_robust.imaging.resampling import placed, separable
-from tfp_robust.options import Positive, options
-from tfp_robust.predictive import Predictor
 
 Pattern = tuple[int, int, int]
 """The longer side after shrinking, and the padding above and to the left, in pixels."""

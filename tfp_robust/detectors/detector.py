@@ -9,12 +9,12 @@ from typing import Any, ClassVar
 import numpy as np
 import tensorflow as tf
 
-from tfp_robust.arrays import Array
+from tfp_robust.core.arrays import Array
+from tfp_robust.core.predictor import Predictor, check_images, log_mean_probability, traced
 from tfp_robust.data import Split
 from tfp_robust.models.network import Sample
 from tfp_robust.models.saving import FALSE_ALARMS
 from tfp_robust.models.vgg import VGG
-from tfp_robust.predictive import Predictor, check_images, log_mean_probability, traced
 
 TOGETHER = 25
 """Images that share weight draws. With more, a rate of alarms would be that of one lucky or unlucky set of draws."""

@@ -5,9 +5,9 @@ import tensorflow as tf
 from tfp_robust.attacks import CarliniWagner
 from tfp_robust.attacks.carlini_wagner import Gap
 from tfp_robust.attacks.objectives import margin
+from tfp_robust.core.options import options
+from tfp_robust.core.predictor import Predictor, log_mean_probability
 from tfp_robust.detectors.detector import Guard
-from tfp_robust.options import options
-from tfp_robust.predictive import Predictor, log_mean_probability
 
 SLACK = 3.0
 """How many standard errors a random margin and score must have to spare, since the best of many steps is lucky."""

@@ -7,12 +7,12 @@ import numpy as np
 import tensorflow as tf
 
 from tfp_robust import models
+from tfp_robust.core.options import Count, options
 from tfp_robust.detectors.detector import Detector, Examples, Guard, beside
 from tfp_robust.models.blocks import Composed, Folded, chain
 from tfp_robust.models.layers import PointDense
 from tfp_robust.models.network import normalize
 from tfp_robust.models.vgg import VGG
-from tfp_robust.options import Count, options
 
 INNER = 3
 """The convolution whose output `Activations` reads: the fourth, after the second pooling."""

@@ -11,13 +11,13 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.svm import LinearSVC
 
 from tfp_robust import models
-from tfp_robust.arrays import by_batch
+from tfp_robust.core.arrays import by_batch
+from tfp_robust.core.options import Count, Positive, options
 from tfp_robust.data import to_unit
 from tfp_robust.detectors.detector import Detector, Examples, Guard, beside, flat
 from tfp_robust.models.blocks import Composed, Folded
 from tfp_robust.models.layers import PointDense
 from tfp_robust.models.vgg import VGG
-from tfp_robust.options import Count, Positive, options
 
 MAX_IMAGES = 20_000
 FLOOR = 1e-7

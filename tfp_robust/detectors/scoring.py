@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tfp_robust.attacks.threat import distance
+from tfp_robust.core.threat import distance
 from tfp_robust.detectors.detector import Guard
 from tfp_robust.evaluation.metrics import auroc
 from tfp_robust.models.saving import FALSE_ALARMS

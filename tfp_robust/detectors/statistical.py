@@ -9,10 +9,10 @@ from pydantic import Field
 from scipy.spatial.distance import pdist
 from sklearn.metrics.pairwise import rbf_kernel
 
-from tfp_robust.arrays import by_batch
+from tfp_robust.core.arrays import by_batch
+from tfp_robust.core.options import Count, options
 from tfp_robust.detectors.detector import Detector, Examples, Guard, beside, flat
 from tfp_robust.models.vgg import VGG
-from tfp_robust.options import Count, options
 
 SETS = 100
 """How many sets are drawn from the images that `MMD` is shown."""

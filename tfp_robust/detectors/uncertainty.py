@@ -4,10 +4,10 @@ from typing import ClassVar
 
 import tensorflow as tf
 
+from tfp_robust.core.options import options
+from tfp_robust.core.predictor import uncertainty
 from tfp_robust.detectors.detector import Detector, Guard
 from tfp_robust.models.vgg import VGG
-from tfp_robust.options import options
-from tfp_robust.predictive import uncertainty
 
 
 @options

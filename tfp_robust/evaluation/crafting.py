@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfp_robust.arrays import Array, batches, collect
 from tfp_robust.attacks import Attack, MinimalAttack, Square, Threat
 from tfp_robust.attacks.objectives import unsaturated
+from tfp_robust.core.arrays import Array, batches, collect
+from tfp_robust.core.predictor import Predictor, check_images, traced
 from tfp_robust.files import derive_seed
-from tfp_robust.predictive import Predictor, check_images, traced
 
 
 @dataclass(frozen=True)

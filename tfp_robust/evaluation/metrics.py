@@ -3,7 +3,7 @@
 import numpy as np
 from sklearn.metrics import roc_auc_score
 
-from tfp_robust.arrays import Array, by_batch
+from tfp_robust.core.arrays import Array, by_batch
 
 
 def accuracies(labels: np.ndarray, predicted: np.ndarray) -> dict[str, float]:

@@ -4,10 +4,10 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from tfp_robust.arrays import Array, batches
 from tfp_robust.attacks import Attack, Threat
+from tfp_robust.core.arrays import Array, batches
+from tfp_robust.core.predictor import Predictor, check_images
 from tfp_robust.files import derive_seed
-from tfp_robust.predictive import Predictor, check_images
 
 
 def survivors(

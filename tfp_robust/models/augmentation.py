@@ -4,7 +4,7 @@ import math
 
 import tensorflow as tf
 
-from tfp_robust.models.recipe import Augmentation
+from tfp_robust.core.recipe import Augmentation
 
 
 def _warped(images: tf.Tensor, transforms: tf.Tensor, interpolation: str, fill: str) -> tf.Tensor:

@@ -7,10 +7,10 @@ from typing import Any
 import tensorflow as tf
 import tf_keras
 
+from tfp_robust.core.recipe import Architecture
 from tfp_robust.files import derive_seed
 from tfp_robust.models.layers import PointConvolution
 from tfp_robust.models.network import Sample, Size, Trainable
-from tfp_robust.models.recipe import Architecture
 
 Folded = list[tuple[tf.Tensor, tf.Tensor]] | None
 """Each unit's kernel and bias, with its batch normalization folded in; or None, in training."""

@@ -6,7 +6,7 @@ from typing import Annotated
 import tensorflow as tf
 from pydantic import Field
 
-from tfp_robust.options import Count, NonNegative, Positive, options
+from tfp_robust.core.options import Count, NonNegative, Positive, options
 
 
 @options

@@ -6,11 +6,11 @@ from typing import Any
 
 import tensorflow as tf
 
+from tfp_robust.core.predictor import summarize
 from tfp_robust.errors import InputError
 from tfp_robust.files import atomic, locked, write_json
 from tfp_robust.models.network import Sample
 from tfp_robust.models.saving import Alarm, TrainedModel
-from tfp_robust.predictive import summarize
 
 FORMAT = 1
 CARD = "assets.extra/tfp_robust.json"

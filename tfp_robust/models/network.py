@@ -10,8 +10,8 @@ import tensorflow as tf
 import tf_keras
 
 from tfp_robust.catalog import NETWORKS
-from tfp_robust.models.recipe import Architecture
-from tfp_robust.predictive import Predictor, cross_entropy
+from tfp_robust.core.predictor import Facts, Predictor, cross_entropy
+from tfp_robust.core.recipe import Architecture
 
 Sample = Callable[[tf.Tensor, tf.Tensor], tf.Tensor]
 Size = int | tuple[int, int]
@@ -61,7 +61,9 @@ class Network(tf_keras.Model):
         """`variant` goes to the `sampler` of a network that can leave parts of itself out."""
         signature = [tf.TensorSpec([None, *self.image_shape]), tf.TensorSpec([2], tf.int32)]
         sample = tf.function(self.sampler(draws, **variant), input_signature=signature, autograph=False)
-        return Predictor(sample, seed=seed)
+        random = self.kind in NETWORKS and NETWORKS[self.kind].random
+        redraw = (lambda draws: self.predictor(draws=draws, **variant)) if random else None
+        return Predictor(sample, seed=seed, facts=Facts(self.image_shape, random=random), redraw=redraw)
 
 
 class Trainable(Network):

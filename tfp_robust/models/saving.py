@@ -11,14 +11,14 @@ from typing import Any
 import numpy as np
 
 from tfp_robust.catalog import NETWORKS, SEGMENTERS
+from tfp_robust.core.options import Count, NonNegative, options
+from tfp_robust.core.predictor import Predictor
+from tfp_robust.core.recipe import MAX_IMAGE_SIZE, MAX_MEMBERS, Architecture
 from tfp_robust.data import Split, to_unit
 from tfp_robust.errors import InputError
 from tfp_robust.files import atomic, digest_arrays, read_arrays, read_json, write_arrays, write_json
 from tfp_robust.models.ensemble import Ensemble
 from tfp_robust.models.network import Network, build
-from tfp_robust.models.recipe import MAX_IMAGE_SIZE, MAX_MEMBERS, Architecture
-from tfp_robust.options import Count, NonNegative, options
-from tfp_robust.predictive import Predictor
 
 FORMAT = 1
 DRAWS = 30

@@ -11,12 +11,12 @@ import tensorflow as tf
 import tf_keras
 
 from tfp_robust.catalog import SEGMENTERS
+from tfp_robust.core.recipe import AdversarialTraining, Training
 from tfp_robust.data.dataset import Split, to_unit
 from tfp_robust.errors import InputError
 from tfp_robust.files import derive_seed, read_arrays, write_arrays
 from tfp_robust.models.augmentation import augment
 from tfp_robust.models.network import Trainable
-from tfp_robust.models.recipe import AdversarialTraining, Training
 
 WARM_UP = 0.1
 """Share of the steps over which the learning rate rises."""

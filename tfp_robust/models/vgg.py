@@ -7,10 +7,10 @@ import tensorflow as tf
 import tf_keras
 
 from tfp_robust.catalog import MODELS
+from tfp_robust.core.recipe import Architecture
 from tfp_robust.files import derive_seed
 from tfp_robust.models.layers import CONVOLUTIONS, DENSE
 from tfp_robust.models.network import Sample, Trainable, normalize
-from tfp_robust.models.recipe import Architecture
 
 CHANNELS = (64, 64, 128, 128, 256, 256, 256, 512, 512, 512, 512, 512, 512)
 POOLED = (1, 3, 6, 9, 12)

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from pkgutil import resolve_name
 from typing import Any, ClassVar, Self
 
 import pandas as pd
@@ -83,10 +82,6 @@ class Stored:
             for record in self.records
             for row in record[table]
         )
-
-    def write(self, folder: Path | str) -> Path:
-        """Write the records and the report into `folder`, and return its README.md."""
-        return resolve_name("tfp_robust.report.writing:export")(self, Path(folder)).folder / "README.md"
 
     def provenance(self) -> dict[str, Any]:
         """What the manifest repeats from the records, for its readers."""

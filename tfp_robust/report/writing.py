@@ -1,49 +1,40 @@
 """Put a report into its folder without harming the one that is there."""
 
+import abc
 import shutil
-from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import matplotlib.style
 
 from tfp_robust.errors import InputError
 from tfp_robust.files import atomic, digest, locked, scratch_for, write_json
 from tfp_robust.report import plot
-from tfp_robust.report.audit.document import document as audit_document
-from tfp_robust.report.audit.results import Audit
-from tfp_robust.report.benchmark.document import document as benchmark_document
-from tfp_robust.report.benchmark.results import Benchmark
-from tfp_robust.report.defenses.document import document as defenses_document
-from tfp_robust.report.defenses.results import Defenses
-from tfp_robust.report.detectors.document import document as detectors_document
-from tfp_robust.report.detectors.results import Detectors
 from tfp_robust.report.document import Document, to_latex, to_markdown, to_toml
-from tfp_robust.report.paper.document import document as paper_document
-from tfp_robust.report.paper.results import Results
-from tfp_robust.report.segmentation.document import document as segmentation_document
-from tfp_robust.report.segmentation.results import Segmentation
 from tfp_robust.report.stored import Stored, read_manifest
 from tfp_robust.report.table import Table
 
-S = TypeVar("S", bound=Stored)
 
-PIPELINES: dict[str, tuple[type[Stored], Callable[[Any], Document]]] = {
-    "paper": (Results, paper_document),
-    "audit": (Audit, audit_document),
-    "defenses": (Defenses, defenses_document),
-    "detectors": (Detectors, detectors_document),
-    "segmentation": (Segmentation, segmentation_document),
-    "benchmark": (Benchmark, benchmark_document),
-}
+class Report(Stored, abc.ABC):
+    """Stored results that know their document."""
+
+    @abc.abstractmethod
+    def document(self) -> Document: ...
+
+    def write(self, folder: Path | str) -> Path:
+        """Write the records and the report into `folder`, and return its README.md."""
+        return export(self, Path(folder)).folder / "README.md"
 
 
-def _render(results: Stored, folder: Path) -> None:
+S = TypeVar("S", bound=Report)
+
+
+def _render(results: Report, folder: Path) -> None:
     (folder / "tables").mkdir(parents=True)
     (folder / "figures").mkdir()
     with matplotlib.style.context(["default", plot.STYLE]):
-        document = PIPELINES[results.manifest["pipeline"]][1](results)
+        document = results.document()
         texts = {"README.md": to_markdown(document), "report.tex": to_latex(document)}
         if document.settings:
             texts["settings.toml"] = to_toml(document.settings)
@@ -58,7 +49,7 @@ def _render(results: Stored, folder: Path) -> None:
         (folder / name).write_text(text, encoding="utf-8")
 
 
-def _write(results: Stored) -> set[Path]:
+def write_files(results: Report) -> set[Path]:
     """Render aside and then move in, so that a failure leaves the last report as it was. Returns the files."""
     with scratch_for(results.folder) as scratch:
         _render(results, scratch)
@@ -67,20 +58,6 @@ def _write(results: Stored) -> set[Path]:
             (results.folder / name).parent.mkdir(exist_ok=True)
             (scratch / name).replace(results.folder / name)
     return names
-
-
-def rebuild(folder: Path | str) -> Stored:
-    """Write the report in `folder` again, from its manifest and records alone."""
-    with locked(Path(folder).resolve()):
-        manifest = read_manifest(Path(folder))
-        try:
-            results = PIPELINES[manifest["pipeline"]][0].read(Path(folder).resolve(), manifest)
-            _write(results)
-        except InputError:
-            raise
-        except (LookupError, TypeError, ValueError, AttributeError) as error:
-            raise InputError(f"the manifest or a record in {folder} is damaged: {error!r}") from None
-    return results
 
 
 def publish(results: S) -> S:
@@ -98,7 +75,7 @@ def publish(results: S) -> S:
                 outdated = [
                     path.relative_to(copy) for part in ("tables", "figures") for path in copy.glob(f"{part}/*.*")
                 ]
-        for name in set(outdated) - _write(results):
+        for name in set(outdated) - write_files(results):
             (folder / name).unlink(missing_ok=True)
         write_json(folder / "manifest.json", manifest | results.provenance())
     return results

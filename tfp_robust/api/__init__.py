@@ -1,0 +1,1 @@
+"""The Python calls that `tfp_robust` exports."""

@@ -1,0 +1,85 @@
+"""How every group of settings is declared: frozen, keyword-only, checked on construction."""
+
+import re
+from collections.abc import Collection, Iterable
+from typing import Annotated, NamedTuple, TypeVar, cast, dataclass_transform
+
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field
+from pydantic.dataclasses import dataclass
+
+T = TypeVar("T")
+
+Count = Annotated[int, Field(strict=True, ge=1, le=1_000_000)]
+Positive = Annotated[float, Field(strict=True, gt=0)]
+NonNegative = Annotated[float, Field(strict=True, ge=0)]
+Share = Annotated[float, Field(strict=True, ge=0, le=1)]
+Seed = Annotated[int, Field(strict=True, ge=0, lt=2**63)]
+
+MAX_EPSILONS = 64
+MAX_L2 = 1000
+
+
+class Option(NamedTuple):
+    """In a setting's `Annotated` type, this makes it an option of the command line as well."""
+
+    metavar: str
+    help: str
+
+
+@dataclass_transform(kw_only_default=True, frozen_default=True)
+def options(cls: type[T]) -> type[T]:
+    """Make `cls` a frozen dataclass that refuses unknown keys and values out of range."""
+    config = ConfigDict(extra="forbid", allow_inf_nan=False)
+    return cast(type[T], dataclass(cls, frozen=True, kw_only=True, config=config))
+
+
+def items(value: object) -> list[str]:
+    """One value, a list, or either with commas in it."""
+    values = value if isinstance(value, Iterable) and not isinstance(value, str) else [value]
+    return [item for text in values for item in re.split(r"[,\s]+", str(text).lower()) if item]
+
+
+def one_of(known: Collection[str]) -> AfterValidator:
+    def check(name: str) -> str:
+        if name.lower() not in known:
+            raise ValueError(f"choose from {', '.join(known)}")
+        return name.lower()
+
+    return AfterValidator(check)
+
+
+def names(known: Iterable[str], *always: str, every: Iterable[str] | None = None) -> BeforeValidator:
+    """Any of `known`. The word "all" stands for `every`, where that is fewer."""
+
+    def in_table_order(value: object) -> list[str]:
+        chosen = set(items(value)) - {"none"}
+        if unknown := chosen - {*known, "all"}:
+            raise ValueError(f"{min(unknown)!r} is none of {', '.join(known)}")
+        chosen |= {*always, *((every or known) if "all" in chosen else ())}
+        return [name for name in known if name in chosen]
+
+    return BeforeValidator(in_table_order)
+
+
+def budgets(norm: str = "linf") -> BeforeValidator:
+    """Numbers or fractions, sorted. In L2 there may be none."""
+    limit, fewest = (1, 1) if norm == "linf" else (MAX_L2, 0)
+
+    def parse(value: object) -> list[float]:
+        found = set()
+        for text in (text for text in items(value) if text != "none"):
+            numerator, slash, denominator = text.partition("/")
+            try:
+                budget = float(numerator) / (float(denominator) if slash else 1)
+            except (ValueError, ZeroDivisionError):
+                raise ValueError(f"{text!r} is neither a number like 0.03 nor a fraction like 8/255") from None
+            if not 0 <= budget < limit or re.fullmatch(r"0\d+", text):
+                raise ValueError(
+                    f"pixels are in [0, 1], so write budgets below {limit}, like 0.03 or 8/255, not {text}"
+                )
+            found.add(abs(budget))
+        if not fewest <= len(found) <= MAX_EPSILONS:
+            raise ValueError(f"give {fewest} to {MAX_EPSILONS} budgets")
+        return sorted(found)
+
+    return BeforeValidator(parse)

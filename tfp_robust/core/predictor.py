@@ -1,0 +1,160 @@
+"""From sampled logits to a prediction and its uncertainty."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tfp_robust.core.arrays import Array, batches, by_batch
+
+__all__ = ["Facts", "Predictor", "log_mean_probability", "summarize", "uncertainty"]
+
+
+def check_images(images: Array) -> None:
+    if images.dtype != np.float32 or not by_batch(lambda x: [0 <= x.min() <= x.max() <= 1], images).all():
+        raise ValueError("images must be float32 in [0, 1]; tfp_robust.data.to_unit converts uint8")
+
+
+def log_mean_probability(logits: tf.Tensor) -> tf.Tensor:
+    """log(mean_s softmax(logits_s)): `[draws, ..., classes]` -> `[..., classes]`. The result is valid as logits."""
+    draws = tf.cast(tf.shape(logits)[0], logits.dtype)
+    return tf.reduce_logsumexp(tf.nn.log_softmax(logits), axis=0) - tf.math.log(draws)
+
+
+def cross_entropy(labels: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
+    """-log p of each label, and zero for a negative one: a void pixel."""
+    return tf.where(labels < 0, 0.0, tf.nn.sparse_softmax_cross_entropy_with_logits(tf.maximum(labels, 0), logits))
+
+
+def _entropy(log_probabilities: tf.Tensor) -> tf.Tensor:
+    return -tf.reduce_sum(tf.exp(log_probabilities) * log_probabilities, axis=-1)
+
+
+def uncertainty(logits: tf.Tensor) -> dict[str, tf.Tensor]:
+    """Three scores from `[draws, ..., classes]` logits. The last two are zero for one draw.
+
+    The entropy is that of the mean probability, in nats. Mutual information is that less the draws' mean entropy.
+    The variance is that of the probabilities over draws, summed over classes (Feinman et al., 2017).
+    """
+    entropy = _entropy(log_mean_probability(logits))
+    expected_entropy = tf.reduce_mean(_entropy(tf.nn.log_softmax(logits)), axis=0)
+    return {
+        "entropy": entropy,
+        "mutual_information": tf.maximum(entropy - expected_entropy, 0.0),
+        "variance": tf.reduce_sum(tf.math.reduce_variance(tf.nn.softmax(logits), axis=0), axis=-1),
+    }
+
+
+def summarize(logits: tf.Tensor) -> dict[str, tf.Tensor]:
+    """The posterior predictive of `[draws, ..., classes]` logits, with its uncertainty."""
+    log_mean = log_mean_probability(logits)
+    prediction = {"probabilities": tf.exp(log_mean), "log_probabilities": log_mean, "label": tf.argmax(log_mean, -1)}
+    return prediction | uncertainty(logits)
+
+
+def traced(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Compile `function(predictor, *batches, **constants)` once for all batch sizes.
+
+    The graph is kept on the predictor and freed with it. A module's own `tf.function` would keep every model alive.
+    """
+
+    # No `functools.wraps`: under a caller's `tf.function`, AutoGraph would follow it and drop a method's self.
+    def call(predictor: "Predictor", *arrays: Any, **constants: Any) -> Any:
+        tensors = [tf.convert_to_tensor(array) for array in arrays]
+        key = function, *((tensor.dtype, *tensor.shape[1:]) for tensor in tensors), *constants.items()
+        if key not in predictor.traces:
+            signature = [tf.TensorSpec([None, *tensor.shape[1:]], tensor.dtype) for tensor in tensors]
+            bound = partial(function, predictor, **constants)
+            predictor.traces[key] = tf.function(
+                lambda *inputs: bound(*inputs), input_signature=signature, autograph=False
+            )
+        return predictor.traces[key](*tensors)
+
+    return call
+
+
+@dataclass(frozen=True)
+class Facts:
+    """What a predictor declares about itself. None stands for unknown."""
+
+    shape: tuple[int | None, ...] = (None, None, None)  # height, width and channels of the images that it takes
+    classes: tuple[str, ...] | None = None  # their names, in the order of its logits
+    random: bool | None = None  # whether it is meant to be random
+    fingerprint: str | None = None  # of its weights or its file
+    undefended: "Predictor | None" = None  # what is left without its defenses, if it has any
+
+
+class Predictor:
+    """The one form of a model under test: from float32 images in [0, 1] to logits `[draws, batch, ..., classes]`.
+
+    Args:
+        sample: takes images `[batch, height, width, channels]` and a seed, an int32 pair, and gives the logits. Each
+            call of the predictor hands it the next seed of a stream that lives in a variable. Draws are therefore
+            fresh inside anyone's `tf.function`, and `reseed` makes them repeatable without tracing again.
+        seed: starts that stream.
+        eager: whether `sample` runs in `tf.py_function`, which gives only one gradient for each pass.
+        facts: what it declares about itself.
+        redraw: gives the same model with another number of draws, if that number is ours to choose.
+        varies: whether two passes differ, if that is known.
+    """
+
+    def __init__(
+        self,
+        sample: Callable[[tf.Tensor, tf.Tensor], tf.Tensor],
+        *,
+        seed: int = 0,
+        eager: bool = False,
+        facts: Facts = Facts(),
+        redraw: Callable[[int], "Predictor"] | None = None,
+        varies: bool | None = None,
+    ) -> None:
+        self.sample, self.eager, self.facts = sample, eager, facts
+        self._stream = tf.random.Generator.from_seed(seed)
+        self._redraw, self._varies = redraw and cache(redraw), varies  # equal predictors are traced once
+        self.traces: dict[Any, Callable[..., Any]] = {}
+
+    def with_draws(self, draws: int) -> "Predictor":
+        """The same model with that many draws. One that is deterministic, or makes its own draws, stays as it is."""
+        return self._redraw(draws) if self._redraw else self
+
+    def varies(self, images: Array) -> bool:
+        """Whether two passes differ by more than rounding. It is tried once, on the first images given."""
+        if self._varies is None:
+            first, second = (self.sample(tf.constant(images[:16]), tf.constant([i, i])) for i in range(2))
+            self._varies = not np.allclose(first, second, rtol=1e-5, atol=1e-5)
+        return self._varies
+
+    def repeated(self, times: int) -> "Predictor":
+        """A predictor with a stream of its own, whose draws are those of `times` calls of this one."""
+
+        def sample(images: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
+            return tf.concat([self.sample(images, part) for part in tf.unstack(tf.random.split(seed, times))], axis=0)
+
+        return Predictor(sample, eager=self.eager, facts=self.facts, varies=self._varies)
+
+    def reseed(self, seed: int) -> None:
+        self._stream.reset_from_seed(seed)
+
+    def __call__(self, images: tf.Tensor) -> tf.Tensor:
+        return self.sample(tf.convert_to_tensor(images), self._stream.uniform_full_int([2], tf.int32))
+
+    def scores(self, images: tf.Tensor) -> tf.Tensor:
+        """Log of the mean probability, `[batch, ..., classes]`."""
+        return self._scores(images)
+
+    @traced
+    def _scores(self, images: tf.Tensor) -> tf.Tensor:
+        return log_mean_probability(self(images))
+
+    def predict(self, images: Array, *only: str) -> dict[str, np.ndarray]:
+        """`summarize` for any number of images; or `only` some of its outputs, which saves time and memory."""
+        check_images(images)
+        parts = [self._summary(images[rows], only=only) for rows in batches(images)]
+        return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+
+    @traced
+    def _summary(self, images: tf.Tensor, *, only: tuple[str, ...]) -> dict[str, tf.Tensor]:
+        return {name: value for name, value in summarize(self(images)).items() if name in only or not only}

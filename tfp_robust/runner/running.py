@@ -1,0 +1,26 @@
+"""What every pipeline does with its settings: read the data, run the jobs that are left, and write the report."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from tfp_robust.data import Dataset
+from tfp_robust.report.writing import Report, publish
+from tfp_robust.runner.jobs import Job, exclusive, runner
+from tfp_robust.runner.progress import Progress
+from tfp_robust.runner.records import manifest
+from tfp_robust.runner.settings import Settings
+
+S = TypeVar("S", bound=Report)
+
+Study = Callable[[Any, Dataset, Progress], tuple[list[str], list[Job]]]
+"""From the settings and the data to the names of all records, and the jobs that make those that are missing."""
+
+
+def run_study(settings: Settings, study: Study, results: type[S]) -> S:
+    with runner(settings) as run_jobs, Progress() as progress:
+        data = settings.load_data(progress)
+        names, jobs = study(settings, data, progress)
+        with exclusive(settings, progress):
+            settings.report_folder.mkdir(parents=True, exist_ok=True)
+            run_jobs(settings, data, jobs, progress)
+            return publish(results.read(settings.report_folder, manifest(settings, data, names)))

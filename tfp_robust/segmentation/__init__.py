@@ -1,1 +1,0 @@
-"""Scoring a segmenter: a predictor with a label for every pixel."""

@@ -1,0 +1,1 @@
+"""One folder for each study: its settings, its experiment and its report."""

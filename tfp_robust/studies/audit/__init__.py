@@ -1,0 +1,1 @@
+"""Attack a model itself, check the attacks, and measure its alarm."""

@@ -1,0 +1,75 @@
+"""An audit as jobs: one for each model and repeat, whose result is that model's record."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from functools import partial
+from typing import Any, cast
+
+from tfp_robust import catalog
+from tfp_robust.core.arrays import Array
+from tfp_robust.data import Dataset, Split, to_unit
+from tfp_robust.files import digest
+from tfp_robust.runner.jobs import Job, Wanted, adversarial_sets, by_record
+from tfp_robust.runner.progress import Progress
+from tfp_robust.runner.records import store
+from tfp_robust.runner.repeat import Repeat
+from tfp_robust.runner.training import RECIPES
+from tfp_robust.studies.audit.examination import RECIPE, Evidence, examine
+from tfp_robust.studies.audit.settings import AuditSettings
+
+
+def _common(settings: AuditSettings) -> list[Any]:
+    """What goes into every record's name, which hashes all that decides it."""
+    spelled = settings.spelled_out()
+    return [RECIPE, RECIPES, *(spelled[key] for key in ("attack", "perturbation", "test_images", "clean_images"))]
+
+
+def study(settings: AuditSettings, data: Dataset, progress: Progress) -> tuple[list[str], list[Job]]:
+    """The records of a study's models, and the jobs that make those that are missing."""
+
+    def wanted(repeat: Repeat) -> Iterator[Wanted]:
+        for kind in settings.models:
+            folders = [repeat.model_folder(made).name for made in (kind, catalog.SOURCE)]
+            kinds = [*[catalog.SOURCE] * bool(settings.attacks), kind]
+            yield Wanted((kind,), kinds, digest(_common(settings), folders, settings.plan(repeat, kind)))
+
+    def transferred(repeat: Repeat, kinds: list[str], trained: dict[str, Job]) -> Iterable[Job]:
+        return adversarial_sets(repeat, trained).values()
+
+    return by_record(settings, data, progress, wanted, audit, stage="Auditing", prepare=transferred)
+
+
+def _evidence(
+    settings: AuditSettings,
+    attacked: Split,
+    scored: Split,
+    validation: Split | None,
+    read: Callable[[Split], Array],
+) -> Evidence:
+    return Evidence(
+        to_unit(read(attacked)),
+        attacked.labels,
+        (to_unit(read(scored)), scored.labels),
+        None if validation is None else to_unit(read(validation)),
+        perturbations={name: settings.method(name) for name in settings.perturbations},
+    )
+
+
+def audit(repeat: Repeat, kind: str, name: str) -> None:
+    store(repeat, kind, name, partial(_examined, repeat, kind))
+
+
+def _examined(repeat: Repeat, kind: str, update: Callable[[float], None]) -> dict[str, Any]:
+    settings = cast(AuditSettings, repeat.settings)
+
+    def transferred(attack: str, epsilon: float) -> Array:
+        return repeat.adversarial(attack, epsilon).images
+
+    evidence = _evidence(settings, repeat.attacked, repeat.scored, repeat.validation, lambda split: split.pixels)
+    evidence = replace(
+        evidence, source=catalog.SOURCE, transfers={a: partial(transferred, a) for a in settings.attacks}
+    )
+    plan = settings.plan(repeat, kind)
+    subject = repeat.model(kind).predictor()
+    about = {"catalogued": True, "folder": repeat.model_folder(kind).name}
+    return about | examine(kind, subject, evidence, plan, update)

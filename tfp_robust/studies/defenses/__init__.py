@@ -1,0 +1,1 @@
+"""Published defenses against attackers who know them, and attackers who do not."""

@@ -1,0 +1,37 @@
+"""The comparison of defenses as jobs: one for each defended model, which meets three attackers."""
+
+from collections.abc import Iterator
+
+from tfp_robust import catalog
+from tfp_robust.data import Dataset
+from tfp_robust.errors import InputError
+from tfp_robust.files import digest
+from tfp_robust.runner.jobs import Job, Wanted, by_record
+from tfp_robust.runner.progress import Progress
+from tfp_robust.runner.records import store
+from tfp_robust.runner.repeat import Repeat
+from tfp_robust.runner.training import RECIPES
+from tfp_robust.studies.audit import examination
+from tfp_robust.studies.defenses.settings import DefenseSettings
+from tfp_robust.studies.defenses.trial import RECIPE, Trial
+
+
+def study(settings: DefenseSettings, data: Dataset, progress: Progress) -> tuple[list[str], list[Job]]:
+    if catalog.CONTROL in settings.kinds:
+        raise InputError(f"{catalog.CONTROL} is the black-box attacker's own model, so it cannot be judged here")
+    spelled = settings.spelled_out()
+    decisive = map(spelled.get, ("attack", "attacks", "test_images", "clean_images"))
+    common = [RECIPE, examination.RECIPE, RECIPES, *decisive]
+
+    def wanted(repeat: Repeat) -> Iterator[Wanted]:
+        for name in settings.subjects:
+            subject = catalog.subject(name)
+            folders = [repeat.model_folder(kind).name for kind in (subject.kind, catalog.CONTROL)]
+            key = digest(common, folders, settings.plan(repeat, subject.kind), spelled["defense"].get(subject.defense))
+            yield Wanted((name,), (catalog.CONTROL, subject.kind), key)
+
+    return by_record(settings, data, progress, wanted, judge)
+
+
+def judge(repeat: Repeat, name: str, record: str) -> None:
+    store(repeat, name, record, lambda update: Trial(repeat, name).run(update))

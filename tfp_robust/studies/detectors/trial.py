@@ -1,0 +1,181 @@
+"""One detector against attackers with zero, perfect and limited knowledge."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from tfp_robust import catalog, evaluation
+from tfp_robust.attacks import Attack, CarliniWagner, MinimalAttack, Threat
+from tfp_robust.core.predictor import Predictor
+from tfp_robust.data import Split, to_unit
+from tfp_robust.detectors.detector import Examples, Guard, noisy_copies
+from tfp_robust.detectors.evasion import Evading
+from tfp_robust.detectors.scoring import Outcome, Scorer, harmless
+from tfp_robust.errors import InputError
+from tfp_robust.files import write_sheet
+from tfp_robust.models.saving import FALSE_ALARMS
+from tfp_robust.report.stored import SAMPLES
+from tfp_robust.runner.records import Update, store
+from tfp_robust.runner.repeat import Repeat
+
+RECIPE = 1
+"""Raise it by hand when a change to the code changes what this study gives."""
+
+DEFEATED = 50
+"""An attack defeats a detector if it fools the model with no alarm on this many per cent of the images."""
+
+BRIEF_CW = CarliniWagner(rounds=3, steps=30, initial_constant=0.3)
+"""For the thousands of examples that detectors learn from."""
+
+CAUTIOUS_ALARMS = 0.2
+"""The attacker with a substitute stays under a stricter threshold than the real one, to leave room for transfer."""
+
+FEW_DRAWS, TRIES = 3, 5
+
+
+def _next(repeat: Repeat) -> Repeat:
+    """A substitute is the next repeat's model: the same recipe and data, from another seed."""
+    return Repeat(repeat.settings, repeat.data, repeat.index + 1, repeat.progress)
+
+
+def substitute(repeat: Repeat, kind: str) -> None:
+    _next(repeat).model(kind)
+
+
+def _with_noise(repeat: Repeat, split: Split, purpose: str) -> tuple[np.ndarray, np.ndarray]:
+    clean = to_unit(split.images)
+    return clean, noisy_copies(clean, repeat.settings.epsilons[0], repeat.seed("noise", purpose))
+
+
+def _examples(repeat: Repeat, kind: str) -> Examples:
+    """Training images, a third each under FGSM, JSMA and C&W. Only the attacks that succeed are kept."""
+    settings: Any = repeat.settings
+    train = repeat.data.train.sample(settings.train_images, repeat.training_seed)
+    chosen, predictor = train.sample(settings.fit_images, repeat.seed("fit images")), repeat.predictor(kind)
+    (clean, noisy), threat = _with_noise(repeat, chosen, "fit"), Threat(epsilon=settings.epsilons[0])
+    attacks = settings.method("fgsm"), settings.method("jsma"), BRIEF_CW
+
+    def make() -> dict[str, np.ndarray]:
+        made = clean.copy()
+        for i, attack in enumerate(attacks):
+            share = predictor, clean[i::3], chosen.labels[i::3]
+            minimal = isinstance(attack, MinimalAttack)
+            made[i::3] = (
+                evaluation.search(attack, *share) if minimal else evaluation.craft(attack, *share, threat).images
+            )
+        before, after = (predictor.predict(images, "label")["label"] == chosen.labels for images in (clean, made))
+        if not np.any(before & ~after):
+            raise InputError(f"no attack fools {kind}, so detectors have nothing to learn from: raise --epsilons")
+        return {"images": made[before & ~after]}
+
+    key = repeat.key("attack", RECIPE, attacks, threat, repeat.model(kind).fingerprint, repeat.clean(chosen).key)
+    adversarial = repeat.stored(f"adversarial/examples-{kind}-r{repeat.index}-{key}.npz", make)["images"]
+    return Examples(clean, chosen.labels, noisy, np.asarray(adversarial), train)
+
+
+def _draws(settings: Any, kind: str) -> int:
+    return settings.draws if catalog.MODELS[kind].convolutions == "point" else settings.fbnn_draws
+
+
+def _guard(repeat: Repeat, name: str, kind: str, false_alarms: float) -> Guard:
+    """Fitted on training images, with its threshold from validation images."""
+    settings: Any = repeat.settings
+    detector = settings.method(name)
+    draws = _draws(settings, kind)
+    examples = _examples(repeat, kind) if detector.learns else None
+    guard = detector.fit(repeat.model(kind).network, examples, draws=draws, seed=repeat.seed("fit", name))
+    if not detector.rings:
+        return guard
+    guard.joint.reseed(repeat.seed("calibrate", name))
+    clean, noisy = _with_noise(repeat, repeat.validation.sample(settings.clean_images, 0), "validation")
+    return guard.calibrated(np.concatenate([clean, harmless(guard, clean, noisy)]), false_alarms)
+
+
+def judge(repeat: Repeat, name: str, kind: str, record: str) -> None:
+    store(repeat, f"{name} on {kind}", record, lambda update: _Trial(repeat, name, kind).run(record, update))
+
+
+class _Trial:
+    def __init__(self, repeat: Repeat, name: str, kind: str) -> None:
+        self.repeat, self.name, self.kind = repeat, name, kind
+        self.settings: Any = repeat.settings
+        self.guard, self.cw = _guard(repeat, name, kind, FALSE_ALARMS), self.settings.method("cw")
+        self.images, self.labels = to_unit(repeat.attacked.images), repeat.attacked.labels
+        self.negatives = _with_noise(repeat, repeat.scored, "test")
+        self.scorer = Scorer(self.guard, self.images, self.labels, *self.negatives, repeat.seed("judge", name))
+        self.push_on = self.settings.method(name).wants_confidence
+
+    def _unknowing(self, name: str, predictor: Predictor, draws: int, attack: Attack | None = None) -> Outcome:
+        threat = Threat(epsilon=self.settings.epsilons[0])
+        made = self.repeat.crafted(name, threat, predictor, self.kind, draws, attack=attack)
+        return self.scorer.judge(np.asarray(made))
+
+    def _plain(self) -> Outcome:
+        """C&W that knows of no alarm, but sees the model's draws as the one that does."""
+        draws = _draws(self.settings, self.kind)
+        silent = Guard.silent(self.repeat.model(self.kind).predictor(draws=draws).sample)
+        return self._unknowing("cw", silent.joint, draws, Evading.of(self.cw, silent, push_on=False))
+
+    def _knowing(self, guard: Guard, push_on: bool, *attempts: CarliniWagner) -> np.ndarray:
+        """Each of the `attempts` gets the images that the earlier ones failed on, and so left as they were."""
+        made, joint = self.images.copy(), replace(guard).joint  # a stream of its own, and not the judge's
+        rows = np.flatnonzero(self.scorer.right)
+        for attempt in attempts:
+            if len(rows):
+                attack, seed = (
+                    Evading.of(attempt, guard, push_on=push_on),
+                    self.repeat.seed("evade", self.name, attempt),
+                )
+                made[rows] = evaluation.search(attack, joint, self.images[rows], self.labels[rows], seed=seed)
+                rows = rows[(made[rows] == self.images[rows]).all(axis=(1, 2, 3))]
+        return made
+
+    def _perfect(self, *others: Outcome) -> Outcome:
+        """Who has the alarm can try it, and sends the nearest image that gets through most often."""
+        bolder = replace(self.cw, learning_rate=5 * self.cw.learning_rate, initial_constant=1.0)
+        ways = {self.push_on, self.push_on and self.guard.joint.varies(self.images)}  # both, where that is cheap
+        tried = [
+            *(self._knowing(self.guard, way, self.cw, bolder) for way in sorted(ways)),
+            *(o.images for o in others),
+        ]
+        looks = [[self.scorer.judge(made) for _ in range(TRIES)] for made in tried]
+        merit = np.array([sum(TRIES * 2 * look.evaded + look.fooled for look in own) for own in looks])
+        nearest = np.where(merit == merit.max(axis=0), [own[0].l2 for own in looks], np.inf).argmin(axis=0)
+        return self.scorer.judge(np.stack(tried)[nearest, np.arange(len(nearest))])
+
+    def _limited(self) -> tuple[Outcome, float]:
+        """The attack on a substitute, and the share of the images on which it got through there."""
+        copy = _guard(_next(self.repeat), self.name, self.kind, CAUTIOUS_ALARMS)
+        attempts = (replace(self.cw, confidence=self.settings.confidence / part) for part in (1, 2, 4))
+        made = self._knowing(copy, self.push_on, *attempts)
+        changed = (made != self.images).any(axis=(1, 2, 3))
+        return self.scorer.judge(made), 100 * changed.sum() / max(self.scorer.right.sum(), 1)
+
+    def run(self, record: str, update: Update) -> dict[str, Any]:
+        scorer, settings, kind = self.scorer, self.settings, self.kind
+        rates = {f"false_alarms_{which}": scorer.rings(scores) for which, scores in scorer.negatives.items()}
+        right = self.guard.look(self.negatives[0])[0] == self.repeat.scored.labels
+        rows: list[dict[str, Any]] = [{"condition": "clean", "n": len(right), "accuracy": 100 * right.mean(), **rates}]
+        bare, best = (self.repeat.model(kind).predictor(draws=FEW_DRAWS), FEW_DRAWS), self._plain()
+        plain = np.where(best.l2 > 0, best.l2, np.nan)  # C&W leaves an image as it is where it fails
+
+        def add(condition: str, knowledge: str, outcome: Outcome, **more: object) -> None:
+            about = {"condition": condition, "knowledge": knowledge, "source": kind, **more}
+            rows.append(about | scorer.row(outcome, plain if condition == "cw" else None))
+            update(len(rows) / 7)
+
+        add("fgsm", "zero", self._unknowing("fgsm", *bare), epsilon=settings.epsilons[0])
+        add("jsma", "zero", self._unknowing("jsma", *bare))
+        add("cw", "zero", best, confidence=self.cw.confidence)
+        defeated = (rows[-1]["evasion"] or 0) >= DEFEATED
+        confident = self._unknowing("cw", *bare, replace(self.cw, confidence=settings.confidence))
+        add("cw", "zero", confident, confidence=settings.confidence)
+        if settings.thorough or self.name in catalog.UNCERTAINTY or not defeated:
+            add("cw", "perfect", best := self._perfect(best, confident), confidence=self.cw.confidence)
+            transferred, there = self._limited()
+            about = {"source": f"{kind}-substitute", "confidence": settings.confidence, "source_evasion": there}
+            add("cw", "limited", transferred, **about)
+        write_sheet(settings.report_folder / record, [self.images[:SAMPLES], best.images[:SAMPLES]])
+        about = {"model": kind, "detector": self.name, "threshold": scorer.threshold}
+        return about | {"evaded": best.evaded[:SAMPLES].tolist(), "rows": rows}
