@@ -34,12 +34,23 @@ setup(
         "rich>=13",
         "scikit-learn>=1.5",
         "scipy>=1.11",
+        "tomli-w>=1.0",
         "importlib_resources",  # tensorflow-datasets needs it and does not say so
         "setuptools",  # gives TFP the distutils that Python 3.12 lacks
     ],
     extras_require={
         "cluster": CLUSTER,
         "benchmark": BENCHMARK,
-        "dev": [*CLUSTER, *BENCHMARK, "hypothesis", "mypy", "pytest", "pytest-xdist", "ruff", *ORACLES],
+        "dev": [
+            *CLUSTER,
+            *BENCHMARK,
+            "hypothesis",
+            "import-linter",
+            "mypy",
+            "pytest",
+            "pytest-xdist",
+            "ruff",
+            *ORACLES,
+        ],
     },
 )
