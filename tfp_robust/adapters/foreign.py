@@ -6,20 +6,20 @@ import shutil
 import tempfile
 import zipfile
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import h5py
 import tensorflow as tf
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
+from tfp_robust.adapters.interface import WAY_ROUND, Activated, Foreign
 from tfp_robust.errors import InputError, blamed_on
-from tfp_robust.files import read_json
+from tfp_robust.files import digest_files, read_json
 from tfp_robust.models import exporting
 
-WAY_ROUND = "if you trust it, load it yourself and pass the callable to tfp_robust.audit"
 PICKLES = (".pkl", ".pickle", ".joblib", ".pt", ".pth", ".ckpt")
 CODE_CLASSES = re.compile(r"(?<!^TFOp)(?<!^SlicingOp)Lambda|__lambda__|Wrapper|TFSMLayer|\.")
 KERAS_MODULES = re.compile(
@@ -28,26 +28,6 @@ KERAS_MODULES = re.compile(
 )
 PLAIN_OPERATIONS = re.compile(r"((compat\.v1\.)?(math|nn|linalg|image|__operators__)\.)?\w+")
 ESCAPING_OPERATIONS = re.compile(r"(?i)py_?func|numpy_function|(read|write)_?file|^print|^load_")
-
-
-@dataclass(frozen=True)
-class Foreign:
-    """A model that we only call."""
-
-    call: Callable[[tf.Tensor], Any]
-    shape: tuple[int | None, ...] | None = None  # of one input, if the model declares it
-    card: dict[str, Any] | None = None  # what our own exports say of themselves
-
-
-class Activated(NamedTuple):
-    """Keras keeps what went into a last softmax or sigmoid, where nothing has rounded to 0 or 1 yet."""
-
-    outputs: Any
-    logits: Any
-
-    @classmethod
-    def of(cls, outputs: Any) -> "Activated":
-        return cls(outputs, getattr(outputs, "_keras_logits", None))
 
 
 def wrap(model: Callable[[tf.Tensor], Any]) -> Foreign:
@@ -75,7 +55,7 @@ def read(path: Path) -> Foreign:
     if pickled or path.suffix.lower() in PICKLES:
         raise InputError(f"{path} is a pickle, which runs code when it is opened: {WAY_ROUND}")
     with blamed_on(f"{path} cannot be read as a Keras model", f"; {WAY_ROUND}"):
-        return wrap(_keras(path))
+        return replace(wrap(_keras(path)), fingerprint=digest_files(path))
 
 
 def _keras(path: Path) -> Any:
@@ -145,6 +125,7 @@ def _saved_model(path: Path) -> Foreign:
     def call(images: tf.Tensor, owner: Any = loaded) -> Any:  # the signature does not keep its variables alive
         return signature(**{name: tf.cast(tf.round(images) if spec.dtype.is_integer else images, spec.dtype)})
 
-    card = path / exporting.CARD
+    card = read_json(path / exporting.CARD, version=exporting.FORMAT) if (path / exporting.CARD).exists() else None
+    classes = tuple(card["classes"]) if card and not card.get("wrapped") else None
     shape = tuple(spec.shape[1:]) if spec.shape.rank else None
-    return Foreign(call, shape, read_json(card, version=exporting.FORMAT) if card.exists() else None)
+    return Foreign(call, shape, card, digest_files(path.resolve()), "probabilities" if card else None, classes)
