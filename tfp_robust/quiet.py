@@ -1,13 +1,23 @@
-"""TensorFlow without its start-up messages."""
+"""TensorFlow without its start-up messages, and with its devices set up for judging."""
 
 import logging
 import os
+import re
+from contextlib import suppress
+from functools import cache
+from glob import glob
 from importlib import import_module
 from types import ModuleType
 
+NVIDIA_FILES = ("/dev/nvidia[0-9]*", "/usr/lib/wsl/lib/libcuda.so*")
+"""What NVIDIA's driver shows of a GPU, on Linux and under Windows's WSL."""
+
 
 def import_tensorflow_quietly() -> ModuleType:
-    """TensorFlow's C++ side logs before it reads its log level, so the import runs with standard error shut."""
+    """The `tensorflow` module, after `prepare_devices`.
+
+    TensorFlow's C++ side logs before it reads its log level, so the import runs with standard error shut.
+    """
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     stderr = os.dup(2)
     try:
@@ -20,4 +30,42 @@ def import_tensorflow_quietly() -> ModuleType:
         os.close(stderr)
     for name in ("tensorflow", "absl"):
         logging.getLogger(name).setLevel(logging.ERROR)
+    prepare_devices()
     return tf
+
+
+def prepare_devices() -> None:
+    """Turn TF32 off, let GPU memory grow, and warn once of a GPU that TensorFlow cannot use. Safe to call again.
+
+    TF32 rounds the factors of a product to 10 bits, which moves a margin by more than an attack's clearance.
+    """
+    config = import_module("tensorflow").config
+    config.experimental.enable_tensor_float_32_execution(False)
+    gpus = config.list_physical_devices("GPU")
+    for gpu in gpus:
+        with suppress(RuntimeError, ValueError):  # the caller has already used the GPU, or has set its memory limit
+            config.experimental.set_memory_growth(gpu, True)
+    if not gpus and not _gpus_hidden() and any(map(glob, NVIDIA_FILES)):
+        _warn_of_unused_gpu()
+
+
+def _gpus_hidden() -> bool:
+    """CUDA shows no GPU if this variable begins with anything but a GPU's number or id, such as `-1` or nothing."""
+    return not re.match(r"\s*(\d|GPU-|MIG-)", os.environ.get("CUDA_VISIBLE_DEVICES", "0"))
+
+
+@cache
+def _warn_of_unused_gpu() -> None:
+    logging.getLogger(__name__).warning(
+        "this machine has an NVIDIA GPU that TensorFlow cannot use, so the CPU does the work: "
+        "pip install 'tensorflow[and-cuda]', or set CUDA_VISIBLE_DEVICES=-1 to choose the CPU"
+    )
+
+
+def device() -> str:
+    """What runs a model in this process: `CPU`, or the first visible GPU, as in `GPU (NVIDIA A100)`."""
+    config = import_module("tensorflow").config
+    gpus = config.get_visible_devices("GPU")
+    if not gpus:
+        return "CPU"
+    return f"GPU ({config.experimental.get_device_details(gpus[0]).get('device_name', gpus[0].name)})"
