@@ -2,11 +2,12 @@ import shutil
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import ExifTags, Image
 
 from tfp_robust import data
-from tfp_robust.data import builder
-from tfp_robust.data.sources import decode, list_files
+from tfp_robust.data import dataset
+from tfp_robust.data.images import decode
+from tfp_robust.data.sources import list_files
 from tfp_robust.errors import InputError
 
 
@@ -78,7 +79,7 @@ def test_split_folders_are_kept_and_completed(tmp_path, fill, folders, counts):
 @pytest.mark.parametrize("suffix", ["png", "TIF"])
 def test_every_kind_of_pixel_keeps_its_colour(tmp_path, image, expected, suffix):
     image.save(tmp_path / f"image.{suffix}")
-    np.testing.assert_array_equal(decode(list_files(tmp_path)[0], 4), np.broadcast_to(expected, (4, 4, 3)))
+    np.testing.assert_array_equal(decode(list_files(tmp_path)[0], (4, 4)), np.broadcast_to(expected, (4, 4, 3)))
 
 
 @pytest.mark.parametrize(
@@ -112,6 +113,65 @@ def test_too_little_or_too_much_data_is_refused(tmp_path, fill, monkeypatch):
         load(fill(tmp_path / "one", ["cat"]))
     with pytest.raises(InputError, match="too few"):
         load(fill(tmp_path / "few", count=1))
-    monkeypatch.setattr(builder, "MAX_IMAGES", 11)
+    monkeypatch.setattr(dataset, "MAX_IMAGES", 11)
     with pytest.raises(InputError, match="past the limit"):
         load(fill(tmp_path / "many"))
+
+
+@pytest.mark.parametrize("inside", ["", "train", "around/test"])
+def test_an_empty_class_folder_keeps_its_number(tmp_path, fill, inside):
+    folder = fill(tmp_path / "signs" / inside, "ad")
+    (folder / "b").mkdir()
+    (folder / "c").mkdir()
+    (folder / "c/.gitkeep").touch()
+    for source in (tmp_path / "signs", shutil.make_archive(tmp_path / "signs", "zip", tmp_path, "signs")):
+        found = load(source)
+        assert (found.classes, found.test.labels.tolist()) == (tuple("abcd"), [0, 3])
+
+
+@pytest.mark.parametrize(
+    ("folders", "classes", "labels"),
+    [
+        (["a", "b"], "ab", [0, 1]),
+        (["a"], "a", [0]),
+        (["test/a", "test/b"], "ab", [0, 1]),
+        (["val/a"], "a", [0]),
+        (["val/a", "test/b"], "ab", [1]),
+        (["train/a", "val/b", "val/c"], "abc", [1, 2]),
+        (["train/a", "train/c", "test/b"], "abc", [1]),
+    ],
+)
+def test_a_folder_to_audit_needs_no_training_images(tmp_path, fill, folders, classes, labels):
+    found = data.load("folder", fill(tmp_path, folders, count=1), size=8, for_training=False)
+    assert (found.classes, found.test.labels.tolist()) == (tuple(classes), labels)
+    assert sum(len(split.images) for split in (found.train, found.validation, found.test)) == len(folders)
+    with pytest.raises(InputError):
+        load(tmp_path)
+
+
+def test_a_test_folder_without_classes_is_not_a_class(tmp_path, fill):
+    with pytest.raises(InputError, match="look like splits"):
+        data.load("folder", fill(tmp_path, ["test"]), size=8, for_training=False)
+
+
+@pytest.mark.parametrize("suffix", ["png", "jpg", "tif", "webp"])
+@pytest.mark.parametrize("turned", [False, True])
+def test_images_at_their_own_size_are_the_files_pixels(tmp_path, save, suffix, turned):
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = 6 if turned else 1
+    image = Image.fromarray(save(tmp_path / "plain.png", 0, (12, 20, 3)))
+    (tmp_path / "set/a").mkdir(parents=True)
+    image.save(tmp_path / f"plain.{suffix}")
+    image.save(tmp_path / f"set/a/0.{suffix}", exif=exif)
+    expected = np.rot90(Image.open(tmp_path / f"plain.{suffix}"), -1 if turned else 0)
+    found = data.load("folder", tmp_path / "set", size=8, for_training=False)
+    assert found.native_size(found.test) == expected.shape[:2]
+    np.testing.assert_array_equal(found.images_at(found.test, expected.shape[:2])[:], [expected])
+
+
+def test_mixed_sizes_give_their_median(tmp_path, save):
+    for index, shape in enumerate([(10, 90), (30, 20), (200, 40)]):
+        save(tmp_path / f"a/{index}.png", index, shape)
+    found = data.load("folder", tmp_path, size=8, for_training=False)
+    assert found.native_size(found.test) == (30, 40)
+    assert found.images_at(found.train, 5).shape == (0, 5, 5, 3)

@@ -82,3 +82,15 @@ def test_a_catalog_set_is_prepared_and_read(tmp_path):
 def test_other_catalog_names_are_refused_before_any_download(tmp_path, name, message):
     with pytest.raises(InputError, match=message):
         data.load(f"tfds:{name}", tmp_path, size=8)
+
+
+def test_shrunk_sets_give_their_original_pixels(digits, tmp_path):
+    small = data.load("digits", size=5)
+    assert small.native_size(small.test) == (8, 8)
+    expected = np.rint(load_digits().images[small.test.ids.astype(int)] * 255 / 16)
+    np.testing.assert_array_equal(small.images_at(small.test, 8)[:][..., 0], expected)
+    squares = data.load("tfds:grey_squares", tmp_path, size=2)
+    some = squares.test.sample(5, 0)
+    greys = some.images[:, 0, 0, 0]
+    assert squares.native_size(some) == (np.median(4 + greys % 200), 6)
+    np.testing.assert_array_equal(squares.images_at(some, (3, 6))[:][:, 2, 5, 0], greys)

@@ -12,12 +12,23 @@ __all__ = ["Dataset", "Split", "load", "to_unit"]
 
 
 def load(
-    name: str, path: Path | str | None = None, *, size: int, progress: Callable[[float], None] = lambda share: None
+    name: str,
+    path: Path | str | None = None,
+    *,
+    size: int,
+    for_training: bool = True,
+    progress: Callable[[float], None] = lambda share: None,
 ) -> Dataset:
-    """The data set `name` (a key of `catalog.DATASETS`, or `tfds:NAME`) from `path`, resized to `size` x `size`."""
+    """The data set `name` (a key of `catalog.DATASETS`, or `tfds:NAME`) from `path`, resized to `size` x `size`.
+
+    With `for_training=False`, for a model that was trained elsewhere, the source needs no training images, and the
+    training and validation splits may be empty. A `folder` without a test or validation folder is then all test split.
+    `progress` is called with the share of the work that is done.
+    """
     source = None if path is None else Path(path).expanduser()
     if name.startswith("tfds:"):
-        return resolve_name(f"{__name__}.tfds_catalog:load_from_catalog")(name, source, size)
+        return resolve_name(f"{__name__}.tfds_catalog:load_from_catalog")(name, source, size, for_training)
     if name not in DATASETS:
         raise InputError(f"unknown data set {name!r}: choose from {', '.join(DATASETS)} or tfds:NAME")
-    return resolve_name(f"{__name__}.{name}:{name.title()}")(source, size=size, progress=progress).load(name)
+    builder = resolve_name(f"{__name__}.{name}:{name.title()}")
+    return builder(source, size=size, for_training=for_training, progress=progress).load(name)

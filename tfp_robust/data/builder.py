@@ -15,13 +15,10 @@ import tensorflow_datasets as tfds
 from tensorflow_datasets.core import shuffle
 
 from tfp_robust.core.cache import cache_folder
-from tfp_robust.data.dataset import Dataset, Split
-from tfp_robust.data.sources import File, decode
-from tfp_robust.errors import InputError
+from tfp_robust.data.dataset import Dataset, Split, check_size
+from tfp_robust.data.images import Originals, decode
+from tfp_robust.data.sources import File
 from tfp_robust.files import digest, digest_arrays, locked
-
-MAX_IMAGES = 2_000_000
-MAX_PIXEL_BYTES = 64 * 2**30
 
 tfds.core.utils.gcs_utils._is_gcs_disabled = True  # or TFDS looks every name up in Google's bucket
 tfds.disable_progress_bar()
@@ -30,14 +27,10 @@ shuffle.MAX_MEM_BUFFER_SIZE = 2**26  # or it holds 1 GiB of examples while it pr
 STREAMED = tfds.ReadConfig(try_autocache=False, skip_prefetch=True, override_buffer_size=2**20)
 
 
-def check_size(source: object, images: int, size: int) -> None:
-    if images > MAX_IMAGES or images * size * size * 3 > MAX_PIXEL_BYTES:
-        limit = f"{MAX_IMAGES:,} images and {MAX_PIXEL_BYTES >> 30} GiB of pixels"
-        raise InputError(f"{source} has {images:,} images, which at {size}x{size} is past the limit of {limit}")
-
-
 @dataclass(frozen=True, slots=True)
 class Example:
+    """One labelled image of a source."""
+
     id: str
     label: int
     file: File
@@ -53,10 +46,17 @@ class ImageBuilder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # 
 
     VERSION = tfds.core.Version("1.0.0")  # raise it when decoding changes
 
-    def __init__(self, source: Path | None, *, size: int, progress: Callable[[float], None] = lambda share: None):
-        self._size, self._progress = size, progress
+    def __init__(
+        self,
+        source: Path | None,
+        *,
+        size: int,
+        for_training: bool = True,
+        progress: Callable[[float], None] = lambda share: None,
+    ):
+        self._shape, self._for_training, self._progress = (size, size), for_training, progress
         self._classes, self._examples = self._list(source)
-        check_size(source, len(self._examples), size)
+        check_size(source, len(self._examples), self._shape)
         contents = [
             (e.id, e.label, e.split, e.group, hashlib.sha256(e.file.read()).hexdigest()) for e in self._examples
         ]
@@ -68,7 +68,7 @@ class ImageBuilder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # 
         """The class names and the examples."""
 
     def _info(self) -> tfds.core.DatasetInfo:
-        image = tfds.features.Tensor(shape=(self._size, self._size, 3), dtype=np.uint8, encoding="bytes")
+        image = tfds.features.Tensor(shape=(*self._shape, 3), dtype=np.uint8, encoding="bytes")
         label = tfds.features.ClassLabel(num_classes=len(self._classes))
         features = {"image": image, "label": label, "id": tfds.features.Text(), "group": tfds.features.Text()}
         return tfds.core.DatasetInfo(
@@ -82,12 +82,13 @@ class ImageBuilder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # 
     def _generate_examples(self, split: str) -> Iterator[tuple[int, dict[str, Any]]]:
         for index, example in enumerate(self._examples):
             if example.split == split:
-                image = decode(example.file, self._size)
+                image = decode(example.file, self._shape)
                 group = example.group or digest_arrays(image)
                 yield index, {"image": image, "label": example.label, "id": example.id, "group": group}
                 self._progress((index + 1) / len(self._examples))
 
     def load(self, name: str) -> Dataset:
+        """The data set, under this `name`. It is decoded into the cache unless it is there already."""
         prepare(self)
         splits = {}
         for split in self.info.splits:
@@ -98,8 +99,10 @@ class ImageBuilder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # 
             found = Split.of((image, label, name.decode(), group.decode()) for image, label, name, group in rows)
             splits[split] = found.take(np.argsort(found.ids))
         files = {example.id: example.file for example in self._examples}
-        dataset = Dataset.from_splits(name, tuple(self._classes), splits)
-        return replace(dataset, decode=lambda name, size: decode(files[name], size))
+        return replace(self._dataset(name, splits), originals=Originals.of(files))
+
+    def _dataset(self, name: str, splits: dict[str, Split]) -> Dataset:
+        return Dataset.from_splits(name, tuple(self._classes), splits, self._for_training)
 
 
 def prepare(builder: tfds.core.DatasetBuilder) -> None:

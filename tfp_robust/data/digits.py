@@ -6,7 +6,7 @@ import numpy as np
 from sklearn.datasets import load_digits
 
 from tfp_robust.data.builder import Example, ImageBuilder
-from tfp_robust.data.sources import in_memory
+from tfp_robust.data.images import in_memory
 from tfp_robust.errors import InputError
 
 

@@ -10,7 +10,8 @@ from PIL import Image
 
 from tfp_robust.core.arrays import spill
 from tfp_robust.data.dataset import SPLIT_NAMES, Dataset, Split
-from tfp_robust.data.sources import File, list_files, open_image, resized
+from tfp_robust.data.images import Originals, decode, open_image, upright_size
+from tfp_robust.data.sources import File, list_files, wrapping_folders
 from tfp_robust.errors import InputError
 from tfp_robust.files import digest_arrays
 
@@ -26,12 +27,12 @@ MASK_SUFFIX = re.compile(r"[_-](l|label|mask)$")
 def _pairs(source: Path) -> dict[str, dict[str, tuple[File, File]]]:
     """Each split's frames by name, with their masks. Folders such as `trainannot` or `masks/val` say which is which."""
     files = [file for file in list_files(source) if file.is_image]
-    around = 0  # folders that hold everything, as zip tools make
-    while len({file.path.parts[: around + 1] for file in files}) == 1 and len(files) > 1:
-        around += 1
+    if not files:
+        raise InputError(f"{source} has no images")
+    around = wrapping_folders([file.path.parent for file in files])
     found: dict[bool, dict[tuple[str, str], File]] = {False: {}, True: {}}
     for file in files:
-        folders = {part: FOLDER.fullmatch(part) for part in map(str.lower, file.path.parts[around:-1])}
+        folders = {part: FOLDER.fullmatch(part) for part in map(str.lower, file.path.relative_to(around).parent.parts)}
         words = [match for match in folders.values() if match]
         is_mask = any(match["mask"] for match in words)
         split = next((SPLIT_NAMES[match["split"]] for match in words if match["split"]), "")
@@ -88,11 +89,12 @@ def _labels(values: np.ndarray, origin: str, shape: tuple[int, int], classes: in
     return np.asarray(Image.fromarray(labels.astype(np.int32)).resize(shape[::-1], Image.Resampling.NEAREST), np.int16)
 
 
-def _check_mask(image: Image.Image, mask: File, frame: Image.Image) -> None:
+def _check_mask(image: Image.Image, mask: File, frame: File) -> None:
     if mask.path.suffix.lower() in (".jpg", ".jpeg", ".jfif"):
         raise InputError(f"the mask {mask.origin} is a JPEG, which blurs its values: save it as a PNG")
-    if image.size != frame.size:
-        raise InputError("the mask {} is {}x{} and its frame is {}x{}".format(mask.origin, *image.size, *frame.size))
+    height, width = upright_size(frame)
+    if image.size != (width, height):
+        raise InputError(f"the mask {mask.origin} is {image.width}x{image.height} and its frame is {width}x{height}")
 
 
 def _check_palette(image: Image.Image, origin: str, known: dict[int, list[int]]) -> None:
@@ -115,7 +117,7 @@ def load(
 ) -> Dataset:
     """All frames take the proportions of the first training frame, with a longer side of `size`."""
     pairs = _pairs(Path(source).expanduser())
-    width, height = open_image(next(iter(pairs["train"].values()))[0]).size
+    height, width = upright_size(next(iter(pairs["train"].values()))[0])
     shape = max(round(size * height / max(width, height)), 4), max(round(size * width / max(width, height)), 4)
     if (count := sum(map(len, pairs.values()))) * shape[0] * shape[1] > MAX_PIXELS:
         raise InputError(f"{count:,} frames of {shape[1]}x{shape[0]} are past the limit of {MAX_PIXELS:,} pixels")
@@ -124,13 +126,13 @@ def load(
 
     def read(split: str) -> Iterator[tuple[np.ndarray, int, str, str]]:
         for key, (frame, mask) in pairs[split].items():
-            picture, painted = open_image(frame), open_image(mask)
-            _check_mask(painted, mask, picture)
+            painted = open_image(mask)
+            _check_mask(painted, mask, frame)
             masks[key] = _labels(_values(painted, mask.origin, colors), mask.origin, shape, len(classes), void)
             if painted.mode == "P" and not colors:
                 _check_palette(painted, mask.origin, palette)
             progress(len(masks) / count)
-            yield (pixels := resized(picture, frame.origin, shape)), 0, key, digest_arrays(pixels)
+            yield (pixels := decode(frame, shape)), 0, key, digest_arrays(pixels)
 
     train, validation, test = Dataset.completed(name, {split: Split.of(read(split)) for split in pairs})
     splits = [replace(s, labels=np.stack([masks[key] for key in s.ids.tolist()])) for s in (train, validation, test)]
@@ -142,7 +144,8 @@ def load(
             )
     if void < len(classes) and not any(np.any(split.labels == len(classes) - 1) for split in splits):
         raise InputError(f"no mask has the last class, {classes[-1]!r}: leave void ({void}) out of --classes")
-    return Dataset(name, tuple(classes), splits[0], splits[1], splits[2])
+    originals = Originals.of({key: frame for split in pairs.values() for key, (frame, _) in split.items()})
+    return Dataset(name, tuple(classes), splits[0], splits[1], splits[2], originals=originals)
 
 
 def _scene(random: np.random.Generator, height: int, width: int) -> tuple[np.ndarray, np.ndarray]:

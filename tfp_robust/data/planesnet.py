@@ -9,7 +9,8 @@ from pathlib import Path
 import numpy as np
 
 from tfp_robust.data.builder import Example, ImageBuilder
-from tfp_robust.data.sources import File, in_memory, list_files
+from tfp_robust.data.images import in_memory
+from tfp_robust.data.sources import File, list_files
 from tfp_robust.errors import InputError
 
 CHIP = re.compile(r"([01])__(.+)__(-?\d+(?:\.\d+)?)_(-?\d+(?:\.\d+)?)")
