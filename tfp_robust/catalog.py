@@ -1,32 +1,70 @@
-"""Every model and method by name, in table order. A new one is a line here."""
+"""Every model and method by name, in table order. A new one is a line here; a user's own is `module:name`."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from itertools import cycle
 from pkgutil import resolve_name
 from typing import Any
 
-from tfp_robust.errors import explained
+from tfp_robust.core import registry
+from tfp_robust.errors import InputError, blamed_on, explained
+
+is_own, name_of, resolve, file_name = registry.is_own, registry.name_of, registry.resolve, registry.file_name
+
+
+@dataclass(frozen=True)
+class Inference:
+    """A posterior: where its class is, and what a report needs to know of it without TensorFlow."""
+
+    path: str  # `module:name` of a subclass of `posteriors.Posterior`
+    bayesian: bool = False
+    random: bool = False  # whether two predictions differ
+    settings: tuple[str, ...] = ()  # those of a study that it reads, besides the architecture and the training
+
+
+POINT = Inference("tfp_robust.posteriors.trained:Trained")
+DROPOUT = replace(POINT, random=True)
+VARIATIONAL = replace(POINT, bayesian=True, random=True)
+ENSEMBLE = Inference("tfp_robust.posteriors.ensemble:DeepEnsemble", settings=("members",))
+COPIED = Inference("tfp_robust.posteriors.trained:Copied")
+ADVERSARIAL_TRAINING = "tfp_robust.posteriors.trained:AdversariallyTrained"
 
 
 @dataclass(frozen=True)
 class Model:
+    """An architecture with a posterior, and how reports show it."""
+
     group: str
     label: str
     color: str  # from Okabe and Ito's palette and Paul Tol's, both made for readers with colour blindness
-    convolutions: str  # a key of `models.layers.CONVOLUTIONS`
-    head: str  # a key of `models.layers.DENSE`
-    ensemble: bool = False
-    adversarial: bool = False  # trained on attacked images
+    convolutions: str = "point"  # a key of `models.layers.CONVOLUTIONS`
+    head: str = "point"  # a key of `models.layers.DENSE`
+    posterior: Inference = POINT
+    starts_from: str | None = None  # the model whose training the posterior builds on
     network: str = "vgg:VGG"  # its class, in `tfp_robust.models`
-    weights_of: str | None = None  # another model, whose weights it takes as they are
+    adversarial: bool = False  # trained on attacked images
 
     @property
     def bayesian(self) -> bool:
-        return self.head not in ("point", "dropout")
+        return self.posterior.bayesian
 
     @property
     def random(self) -> bool:
-        return self.head != "point"
+        return self.posterior.random
+
+    @property
+    def settings(self) -> tuple[str, ...]:
+        """The settings of a study that decide this model and not every other."""
+        return ("adversarial", *self.posterior.settings) if self.adversarial else self.posterior.settings
+
+    @property
+    def ensemble(self) -> bool:
+        return "members" in self.settings
+
+    @property
+    def weights_of(self) -> str | None:
+        """Another model, whose weights it takes as they are."""
+        return self.starts_from if self.posterior == COPIED else None
 
     @property
     def name(self) -> str:
@@ -40,6 +78,8 @@ class Model:
 
 @dataclass(frozen=True)
 class Method:
+    """A perturbation, an attack, a defense or a detector, and how reports show it."""
+
     group: str
     label: str
     path: str  # imported on use, so that the report and `--help` need no TensorFlow
@@ -47,55 +87,64 @@ class Method:
 
 @dataclass(frozen=True)
 class Task:
+    """One race of the benchmark."""
+
     share: float  # of the benchmark's `test_images`
     measure: str  # shows that both sides did the same work
     label: str  # a format string, given the attacks' settings and PGD's `step`
 
 
+SOURCE, CONTROL = "cnn", "cnn-control"
 PAPER_MODELS = {
-    "cnn": Model("CNN", "Baseline", "#000000", "point", "point"),
-    "cnn-control": Model("CNN", "Control", "#999933", "point", "point"),
-    "fbnn-flipout": Model("F-BNN", "Flipout", "#D55E00", "flipout", "flipout"),
-    "fbnn-bbb": Model("F-BNN", "BBB", "#E69F00", "bbb", "bbb"),
-    "bnn-flipout": Model("BNN", "Flipout", "#0072B2", "point", "flipout"),
-    "bnn-bbb": Model("BNN", "BBB", "#56B4E9", "point", "bbb"),
-    "bnn-lrt": Model("BNN", "LRT", "#009E73", "point", "lrt"),
-    "bnn-vi": Model("BNN", "VI", "#CC79A7", "point", "vi"),
+    "cnn": Model("CNN", "Baseline", "#000000"),
+    "cnn-control": Model("CNN", "Control", "#999933"),
+    "fbnn-flipout": Model("F-BNN", "Flipout", "#D55E00", "flipout", "flipout", VARIATIONAL),
+    "fbnn-bbb": Model("F-BNN", "BBB", "#E69F00", "bbb", "bbb", VARIATIONAL),
+    "bnn-flipout": Model("BNN", "Flipout", "#0072B2", "point", "flipout", VARIATIONAL),
+    "bnn-bbb": Model("BNN", "BBB", "#56B4E9", "point", "bbb", VARIATIONAL),
+    "bnn-lrt": Model("BNN", "LRT", "#009E73", "point", "lrt", VARIATIONAL),
+    "bnn-vi": Model("BNN", "VI", "#CC79A7", "point", "vi", VARIATIONAL),
 }
 BAYESIAN = [kind for kind, model in PAPER_MODELS.items() if model.bayesian]
 BASELINES = {
-    "mc-dropout": Model("Other", "MC dropout", "#999999", "point", "dropout"),
-    "ensemble": Model("Other", "Ensemble", "#882255", "point", "point", ensemble=True),
+    "mc-dropout": Model("Other", "MC dropout", "#999999", "point", "dropout", DROPOUT),
+    "ensemble": Model("Other", "Ensemble", "#882255", posterior=ENSEMBLE, starts_from=CONTROL),
 }
 COLOR_ENSEMBLE = "color-ensemble"
 PLAIN_MODELS = (PAPER_MODELS | BASELINES) | {
-    "resnet": Model("Other", "ResNet", "#117733", "point", "point", network="resnet:ResNet"),
-    COLOR_ENSEMBLE: Model(
-        "Other", "Colour ensemble", "#332288", "point", "point", network="color_ensemble:ColorEnsemble"
-    ),
+    "resnet": Model("Other", "ResNet", "#117733", network="resnet:ResNet"),
+    COLOR_ENSEMBLE: Model("Other", "Colour ensemble", "#332288", network="color_ensemble:ColorEnsemble"),
 }
 ADVERSARIAL = "-adv"
-MODELS = PLAIN_MODELS | {
-    kind + ADVERSARIAL: replace(model, group="Adv. trained", label=model.name, adversarial=True)
-    for kind, model in PLAIN_MODELS.items()
-}
 
 
-def _segmenter(label: str, color: str, network: str, head: str = "point", weights_of: str | None = None) -> Model:
-    return Model("Other", label, color, "point", head, network=f"segmenters:{network}", weights_of=weights_of)
+def _adversarial(kind: str, plain: Model) -> Model:
+    """The model `kind`, trained further on attacked images. If it builds on another, that one is trained further."""
+    twin = replace(plain, group="Adv. trained", label=plain.name, adversarial=True)
+    if plain.starts_from:
+        return replace(twin, starts_from=plain.starts_from + ADVERSARIAL)
+    return replace(twin, starts_from=kind, posterior=replace(plain.posterior, path=ADVERSARIAL_TRAINING))
+
+
+MODELS = PLAIN_MODELS | {kind + ADVERSARIAL: _adversarial(kind, plain) for kind, plain in PLAIN_MODELS.items()}
+
+
+def _segmenter(label: str, color: str, network: str, **rest: Any) -> Model:
+    return Model("Other", label, color, network=f"segmenters:{network}", **rest)
 
 
 SEGMENTERS = {
     "fcn8s": _segmenter("FCN-8s", "#000000", "FCN8s"),
-    "fcn8s-crf": _segmenter("FCN-8s + CRF", "#999999", "FCN8sCRF", weights_of="fcn8s"),
+    "fcn8s-crf": _segmenter("FCN-8s + CRF", "#999999", "FCN8sCRF", posterior=COPIED, starts_from="fcn8s"),
     "dilated": _segmenter("Dilated front end", "#E69F00", "Dilated"),
     "dilated-context": _segmenter("Dilated + context", "#D55E00", "DilatedContext"),
     "deeplab": _segmenter("DeepLab", "#009E73", "DeepLab"),
     "residual": _segmenter("Residual", "#56B4E9", "Residual"),
-    "residual-flipout": _segmenter("Residual + Flipout", "#0072B2", "Residual", "flipout"),
+    "residual-flipout": _segmenter("Residual + Flipout", "#0072B2", "Residual", head="flipout", posterior=VARIATIONAL),
 }
 NETWORKS = MODELS | SEGMENTERS
-SOURCE, CONTROL = "cnn", "cnn-control"
+OWN = "Own"
+OWN_COLORS = ("#AA4499", "#44AA99", "#CC6677", "#6699CC", "#997700", "#661100", "#EE3377", "#225555", "#BBCC33")
 
 PERTURBATIONS = {
     "gaussian": Method("Noise", "Gaussian", "perturbations:Gaussian"),
@@ -183,10 +232,11 @@ class Subject:
 
 def users_model(name: str) -> Model:
     """How a report names and draws a model that is none of ours."""
-    return Model("Other", name, "#0072B2", "point", "point")
+    return Model("Other", name, "#0072B2")
 
 
 def subject(name: str) -> Subject:
+    """The parts of a name such as `cnn`, `cnn+jpeg` or `color-ensemble-rgb-only`."""
     if name in ABLATIONS:
         return Subject(COLOR_ENSEMBLE, None, ABLATIONS[name][1])
     kind, _, defense = name.partition("+")
@@ -253,15 +303,77 @@ CAMVID_CLASSES = (
 PRESETS = ("quick", "cpu", "full")
 
 
+def model(name: str) -> Model:
+    """The description of any model. It imports nothing, so a user's own is not known to be Bayesian or random."""
+    plain = name.removesuffix(ADVERSARIAL)
+    if name in SEGMENTERS:
+        return SEGMENTERS[name]
+    if is_own(plain):
+        found = Model(OWN, plain.partition(":")[2], OWN_COLORS[0], "own", "own", network="own:OwnNetwork")
+    elif plain in PLAIN_MODELS:
+        found = PLAIN_MODELS[plain]
+    else:
+        raise InputError(f"there is no model {name!r}: choose from {', '.join(PLAIN_MODELS)}, or give module:name")
+    return found if name == plain else _adversarial(plain, found)
+
+
+def code_key(name: str) -> str:
+    """A hash of the user's code behind `name`, which may be `mine:tiny-adv` or `mine:tiny+mine:Blur`.
+
+    It is empty for a built-in name.
+    """
+    return "".join(registry.code_key(part.removesuffix(ADVERSARIAL)) for part in name.split("+") if is_own(part))
+
+
 def build(name: str, /, **settings: object) -> Any:
-    """The method called `name`, with its defaults changed by `settings`."""
-    with explained(next(table for table, known in TABLES.items() if name in known), name):
-        return resolve_name(f"tfp_robust.{METHODS[name].path}")(**settings)
+    """The method called `name`, with its defaults changed by `settings`. A user's own is a class or an instance."""
+    if not is_own(name):
+        with explained(next(table for table, known in TABLES.items() if name in known), name):
+            return resolve_name(f"tfp_robust.{METHODS[name].path}")(**settings)
+    found = resolve(name)
+    if isinstance(found, type):
+        with blamed_on(f"cannot make {name}"), explained(name):
+            return found(**settings)
+    if settings:
+        raise InputError(f"{name} is not a class, so it takes no setting '{next(iter(settings))}'")
+    return found
+
+
+def labels(names: Iterable[str]) -> dict[str, dict[str, Any]]:
+    """How reports show each of these models, methods and subjects such as `cnn+jpeg`. It imports nothing.
+
+    Each gets a `group` and a `label`. A model or a subject also gets `color`, `bayesian`, `adversarial` and `random`,
+    and so does every own name, since any may be a model. Own names get their colours in the order given.
+    """
+    names = list(names)
+    own = list(dict.fromkeys(p.removesuffix(ADVERSARIAL) for name in names for p in name.split("+") if is_own(p)))
+    colors, short = dict(zip(own, cycle(OWN_COLORS))), [model(name).label for name in own]
+
+    def shown(name: str) -> Model:
+        found, plain = model(name), name.removesuffix(ADVERSARIAL)
+        if plain not in own:
+            return found
+        return replace(found, color=colors[plain], label=plain if short.count(found.label) > 1 else found.label)
+
+    def entry(name: str) -> dict[str, Any]:
+        if name in METHODS:
+            return {"group": METHODS[name].group, "label": METHODS[name].label}
+        parts = subject(name)
+        found = shown(parts.kind)
+        if parts.defense:
+            found = replace(found, label=f"{found.name} + {entry(parts.defense)['label']}")
+        elif parts.variant:
+            found = replace(found, label=f"{found.name}, {ABLATIONS[name][0]}")
+        return {key: getattr(found, key) for key in ("group", "label", "color", "bayesian", "adversarial", "random")}
+
+    return {name: entry(name) for name in names}
 
 
 def in_norm(condition: str, norm: str) -> str:
+    """The name of an L-infinity `condition` under `norm`."""
     return condition if norm == "linf" else f"{condition}-{norm}"
 
 
 def nearest(epsilons: Iterable[float], wanted: float) -> float:
+    """The budget that is closest to `wanted`."""
     return min(epsilons, key=lambda epsilon: abs(epsilon - wanted))

@@ -4,6 +4,7 @@ import os
 import platform
 from collections.abc import Callable
 from importlib.metadata import version
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ import numpy as np
 import tensorflow as tf
 
 import tfp_robust
+from tfp_robust import catalog
 from tfp_robust.data import Dataset
 from tfp_robust.files import write_json
 from tfp_robust.report.stored import FORMAT
@@ -34,24 +36,32 @@ def store(repeat: Repeat, label: str, name: str, make: Callable[[Update], dict[s
 
 
 def manifest(settings: Settings, data: Dataset, records: list[str]) -> dict[str, Any]:
+    """What a report needs besides its `records`: the settings, the data's counts, and a label for each name."""
     splits = {"train": data.train, "validation": data.validation, "test": data.test}
+    labelled = data.test.labels[data.test.labels >= 0]
     return {
         "format": FORMAT,
         "pipeline": settings.pipeline,
         "settings": settings.spelled_out(),
+        "labels": catalog.labels(named(settings)),
         "data": {
             "fingerprint": data.fingerprint,
             "images": {name: len(split.labels) for name, split in splits.items()},
             "classes": data.classes,
-            "test_images_by_class": np.bincount(data.test.labels.ravel() + 1, minlength=len(data.classes) + 1)[
-                1:
-            ].tolist(),
+            "test_images_by_class": np.bincount(labelled, minlength=len(data.classes)).tolist(),
         },
         "records": records,
     }
 
 
+def named(settings: Settings) -> list[str]:
+    """Every model and method of a study, and every model behind a defense. The models come first."""
+    subjects = [name for name in getattr(settings, "subjects", ()) if isinstance(name, str)]
+    return list(dict.fromkeys(chain(settings.kinds, subjects, *settings.methods.values())))
+
+
 def environment() -> dict[str, Any]:
+    """The versions and the hardware of this process."""
     return {
         "versions": {"tfp-robust": tfp_robust.__version__, "python": platform.python_version()}
         | {library: version(library) for library in LIBRARIES},
