@@ -2,41 +2,49 @@
 
 from __future__ import annotations
 
-import argparse
+from dataclasses import fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from pipelines._command import Parser
+from tfp_robust.errors import InputError
+from tfp_robust.runner.settings import given, resolve
+from tfp_robust.studies.audit.own_model_settings import OwnModelSettings
+from tfp_robust.studies.audit.settings import AuditSettings
 
 if TYPE_CHECKING:
     from tfp_robust.studies.audit.report import AuditReport
 
 
-def run(config: Path | str | None = None, **options: Any) -> AuditReport:
-    """Run the audit, or what is left of it. The options are those of the command line and the TOML file."""
-    from tfp_robust.runner.running import run_study
-    from tfp_robust.runner.settings import resolve
-    from tfp_robust.studies.audit import experiment as audits
-    from tfp_robust.studies.audit import own_model
-    from tfp_robust.studies.audit.report import AuditReport
+def settings_of(config: Path | str | None = None, **options: Any) -> AuditSettings:
+    """`OwnModelSettings` if the file or the options name a `model`, and otherwise those for a study's models."""
+    table = given(config, options)
+    if table.get("model") is not None:
+        return resolve(None, OwnModelSettings, **table)
+    own = {field.name for field in fields(OwnModelSettings)} - {field.name for field in fields(AuditSettings)}
+    if misplaced := [key for key in table if key in own and table[key] is not None]:
+        raise InputError(f"the setting '{misplaced[0]}' needs --model")
+    return resolve(None, AuditSettings, **{key: table[key] for key in table if key not in own})
 
-    settings = resolve(config, audits.AuditSettings, **options)
-    return run_study(settings, own_model.own if settings.model else audits.study, AuditReport)
+
+def run(config: Path | str | None = None, **options: Any) -> AuditReport:
+    """Train the models or open the user's, attack each directly, check the attacks, and report.
+
+    `config` is a TOML file, and `options` override it: they are fields of `AuditSettings`, or with a `model` those
+    of `OwnModelSettings`.
+    """
+    settings = settings_of(config, **options)
+
+    from tfp_robust.runner.running import run_study
+    from tfp_robust.studies.audit import experiment, own_model, report
+
+    jobs = own_model.own if isinstance(settings, OwnModelSettings) else experiment.study
+    return run_study(settings, jobs=jobs, report=report.AuditReport)
 
 
 def main(arguments: list[str] | None = None) -> None:
-    parser = Parser("audit", __doc__)
-    parser.add_study_options(epsilons="11 from 0.5/255 to 0.15", attacks="to transfer (default: pgd mim)")
-    parser.add_list("--l2-epsilons", "E", "budgets in L2, or none (default: 6 from 0.125 to 4)")
-    parser.add_argument("--steps", type=int, metavar="N", help="of each APGD run (default: 50)")
-    parser.add_argument("--draws", type=int, metavar="N", help="behind a random model's prediction (default: 10)")
-    own = parser.add_argument_group("your own model, instead of a study's")
-    own.add_argument("--model", type=Path, metavar="PATH", help="a Keras file, a SavedModel or one of our models")
-    own.add_argument("--input-range", metavar="LOW,HIGH", help="what it takes for black and white (default: 0,1)")
-    own.add_argument("--channels", metavar="ORDER", help="what it takes: rgb (default), bgr or grey")
-    own.add_argument("--surrogate", type=Path, metavar="PATH", help="another model, to transfer attacks from")
-    own.add_argument("--random", action=argparse.BooleanOptionalAction, help="whether it is meant to be random")
-    parser.run(run, arguments)
+    """Run the study from the command line."""
+    Parser("audit", __doc__, AuditSettings, OwnModelSettings).run(run, arguments)
 
 
 if __name__ == "__main__":

@@ -6,32 +6,29 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from pipelines._command import Parser
-from tfp_robust import catalog
+from tfp_robust.runner.settings import resolve
+from tfp_robust.studies.defenses.settings import DefenseSettings
 
 if TYPE_CHECKING:
     from tfp_robust.studies.defenses.report import DefensesReport
 
 
 def run(config: Path | str | None = None, **options: Any) -> DefensesReport:
-    """Run the comparison, or what is left of it. The options are those of the command line and the TOML file."""
-    from tfp_robust.runner.running import run_study
-    from tfp_robust.runner.settings import resolve
-    from tfp_robust.studies.defenses import experiment as defenses
-    from tfp_robust.studies.defenses.report import DefensesReport
+    """Train the models, put the defenses before them, attack each with and without knowing it, and report.
 
-    return run_study(resolve(config, defenses.DefenseSettings, **options), defenses.study, DefensesReport)
+    `config` is a TOML file, and `options` are fields of `DefenseSettings` that override it.
+    """
+    settings = resolve(config, DefenseSettings, **options)
+
+    from tfp_robust.runner.running import run_study
+    from tfp_robust.studies.defenses import experiment, report
+
+    return run_study(settings, jobs=experiment.study, report=report.DefensesReport)
 
 
 def main(arguments: list[str] | None = None) -> None:
-    parser = Parser("defenses", __doc__)
-    judged = ", ".join(kind for kind in catalog.PLAIN_MODELS if kind != catalog.CONTROL)
-    parser.add_common_options()
-    parser.add_run_options()
-    parser.add_list("--defenses", "NAME", f"any of {', '.join(catalog.DEFENSES)} on the CNN, MODEL+NAME, or none")
-    parser.add_list("--models", "NAME", f"to compare: any of {judged}, perhaps with -adv")
-    parser.add_list("--attacks", "NAME", f"beside the audit's: any of {', '.join(catalog.ATTACKS)}, or none")
-    parser.add_list("--epsilons", "E", "budgets such as 8/255 or 0.03 (default: 5 from 1/255 to 10/255; 2 in quick)")
-    parser.run(run, arguments)
+    """Run the study from the command line."""
+    Parser("defenses", __doc__, DefenseSettings).run(run, arguments)
 
 
 if __name__ == "__main__":

@@ -7,6 +7,7 @@ from tfp_robust.quiet import import_tensorflow_quietly
 
 
 def main(arguments: list[str] | None = None) -> None:
+    """Export the model that the command line names."""
     parser = Parser("export", __doc__)
     parser.add_argument(
         "--model", type=Path, required=True, metavar="MODEL_DIR", help="a model's folder under saved_models/"

@@ -3,31 +3,37 @@
 from __future__ import annotations
 
 from pathlib import Path
-from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
 
 from pipelines._command import Parser
+from tfp_robust.runner.settings import Settings, resolve
 
 if TYPE_CHECKING:
     from tfp_robust.studies.paper.report import PaperReport
 
 
 def run(config: Path | str | None = None, **options: Any) -> PaperReport:
-    """Run the study, or what is left of it. The options are those of the command line and the TOML file."""
-    # These take seconds to import, and `--help` should not wait for them.
-    from tfp_robust.runner.running import run_study
-    from tfp_robust.runner.settings import Settings, resolve
-    from tfp_robust.studies.paper import experiment as paper
-    from tfp_robust.studies.paper.report import PaperReport
+    """Train the models, make attacks on the saved CNN, score every model on the same images, and report.
 
+    `config` is a TOML file, and `options` are fields of `Settings` that override it.
+    """
     settings = resolve(config, Settings, **options)
-    return run_study(settings, paper.study, PaperReport)
+
+    from tfp_robust.runner.running import run_study
+    from tfp_robust.studies.paper import experiment, report
+
+    return run_study(settings, jobs=experiment.study, report=report.PaperReport)
+
+
+def _summary(results: PaperReport) -> object:
+    from tfp_robust.studies.paper.summary import summary
+
+    return summary(results)
 
 
 def main(arguments: list[str] | None = None) -> None:
-    parser = Parser("paper", __doc__)
-    parser.add_study_options(epsilons="0.10 0.15")
-    parser.run(run, arguments, lambda results: resolve_name("tfp_robust.studies.paper.summary:summary")(results))
+    """Run the study from the command line."""
+    Parser("paper", __doc__, Settings).run(run, arguments, show=_summary)
 
 
 if __name__ == "__main__":

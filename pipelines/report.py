@@ -7,6 +7,7 @@ from tfp_robust.errors import InputError
 
 
 def main(arguments: list[str] | None = None) -> None:
+    """Rebuild the reports that the command line names."""
     parser = Parser("report", __doc__)
     parser.add_argument(
         "folders",

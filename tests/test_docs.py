@@ -8,16 +8,10 @@ from pathlib import Path
 import pytest
 from markdown_it import MarkdownIt
 
-from tfp_robust.runner.settings import Settings, resolve
-from tfp_robust.studies.audit.settings import AuditSettings
-from tfp_robust.studies.benchmark.settings import BenchmarkSettings
-from tfp_robust.studies.defenses.settings import DefenseSettings
-from tfp_robust.studies.detectors.settings import DetectorSettings
-from tfp_robust.studies.segmentation.settings import SegmentationSettings
+from tfp_robust.runner import running
+from tfp_robust.runner.settings import resolve
 
 ROOT = Path(__file__).parent.parent
-CLASSES = Settings, AuditSettings, BenchmarkSettings, DefenseSettings, DetectorSettings, SegmentationSettings
-SETTINGS = {cls.pipeline: cls for cls in CLASSES}
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
@@ -27,12 +21,11 @@ def run_command(name, arguments, monkeypatch):
         module.main(arguments)
         return
 
-    def check(**options):
-        resolve(None, SETTINGS[name], **options)
+    def stop(settings, **recipe):
         raise SystemExit(0)
 
     with monkeypatch.context() as patch, pytest.raises(SystemExit, match=r"^0$"):
-        patch.setattr(module, "run", check)
+        patch.setattr(running, "run_study", stop)
         module.main(arguments)
 
 

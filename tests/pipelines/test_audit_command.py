@@ -113,7 +113,7 @@ def test_a_users_file_on_a_users_folder(tmp_path, capsys, compile_report):
     assert result.worst_case.accuracy.tolist() == [100, 100, 0]
     assert (set(result.rows.model), set(result.rows.n)) == ({"my_model"}, {30})
     assert "Robustness audit" in compile_report(result.folder)
-    written = resolve(result.folder / "settings.toml", audits.AuditSettings, model="any.h5")
+    written = audit.settings_of(result.folder / "settings.toml", model="any.h5")
     assert (written.input_range, written.channels) == ((-1, 1), "bgr")
 
 

@@ -33,13 +33,21 @@ def options(cls: type[T]) -> type[T]:
     return cast(type[T], dataclass(cls, frozen=True, kw_only=True, config=config))
 
 
+def any_of(known: Iterable[str], remark: str = "") -> Option:
+    """The option for a list of names."""
+    return Option("NAME", f"any of {', '.join(known)}{remark}")
+
+
 def items(value: object) -> list[str]:
-    """One value, a list, or either with commas in it."""
+    """One value, a list, or either with commas in it, in lower case. A `module:name` keeps its case."""
     values = value if isinstance(value, Iterable) and not isinstance(value, str) else [value]
-    return [item for text in values for item in re.split(r"[,\s]+", str(text).lower()) if item]
+    found = [item for text in values for item in re.split(r"[,\s]+", str(text)) if item]
+    return [item if ":" in item else item.lower() for item in found]
 
 
 def one_of(known: Collection[str]) -> AfterValidator:
+    """One of `known`, in any case."""
+
     def check(name: str) -> str:
         if name.lower() not in known:
             raise ValueError(f"choose from {', '.join(known)}")
@@ -48,7 +56,7 @@ def one_of(known: Collection[str]) -> AfterValidator:
     return AfterValidator(check)
 
 
-def names(known: Iterable[str], *always: str, every: Iterable[str] | None = None) -> BeforeValidator:
+def names(known: Iterable[str], *always: str, every: Iterable[str] | None = None, own: bool = True) -> BeforeValidator:
     """Any of `known`. The word "all" stands for `every`, where that is fewer."""
 
     def in_table_order(value: object) -> list[str]:

@@ -13,6 +13,8 @@ T = TypeVar("T")
 
 
 class Progress:
+    """Shows a run's progress. The bars are drawn inside a `with` block, and only in a terminal."""
+
     def __init__(self) -> None:
         self._bars = bars.Progress(
             bars.TextColumn("{task.description:<22}", markup=False),
@@ -38,6 +40,7 @@ class Progress:
             self._bars.stop()
 
     def say(self, line: str) -> None:
+        """Print `line` as plain text, above the bars."""
         self._bars.console.print(line, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
     @contextmanager
@@ -58,9 +61,10 @@ class Progress:
             update(0)
             for done, item in enumerate(items, 1):
                 yield item
-                update(alike * done / len(items))
+                if alike:
+                    update(done / len(items))
                 if not (self._bars.console.is_terminal and alike) or done == len(items):
                     spent = time.monotonic() - start
                     clock = [timedelta(seconds=round(s)) for s in (spent, spent / done * (len(items) - done))]
-                    left = f", {clock[1]} left" * alike
+                    left = f", {clock[1]} left" if alike else ""
                     self.say(f"{description} {done}/{len(items)} ({label(item)}): {clock[0]} spent{left}")

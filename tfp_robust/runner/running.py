@@ -16,11 +16,12 @@ Study = Callable[[Any, Dataset, Progress], tuple[list[str], list[Job]]]
 """From the settings and the data to the names of all records, and the jobs that make those that are missing."""
 
 
-def run_study(settings: Settings, study: Study, results: type[S]) -> S:
+def run_study(settings: Settings, jobs: Study, report: type[S]) -> S:
+    """Read the data, run those of the study's `jobs` whose results are missing, and write and return its `report`."""
     with runner(settings) as run_jobs, Progress() as progress:
         data = settings.load_data(progress)
-        names, jobs = study(settings, data, progress)
+        records, missing = jobs(settings, data, progress)
         with exclusive(settings, progress):
             settings.report_folder.mkdir(parents=True, exist_ok=True)
-            run_jobs(settings, data, jobs, progress)
-            return publish(results.read(settings.report_folder, manifest(settings, data, names)))
+            run_jobs(settings, data, missing, progress)
+            return publish(report.read(settings.report_folder, manifest(settings, data, records)))

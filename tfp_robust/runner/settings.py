@@ -10,7 +10,7 @@ from typing import Annotated, Any, ClassVar, TypeVar
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from tfp_robust import catalog
-from tfp_robust.core.options import Count, Seed, budgets, names, one_of, options
+from tfp_robust.core.options import Count, Option, Seed, any_of, budgets, names, one_of, options
 from tfp_robust.core.plan import EPSILONS, L2_EPSILONS, MAX_IMAGES, Draws, Epsilons, L2Epsilons, Plan, Steps
 from tfp_robust.core.recipe import MAX_IMAGE_SIZE, MAX_MEMBERS, AdversarialTraining, Architecture, Training
 from tfp_robust.data import Dataset, load
@@ -31,40 +31,60 @@ def _folder_name(name: str) -> str:
     return name
 
 
+def _one_path(value: object) -> object:
+    if isinstance(value, list | tuple):
+        raise ValueError("give one path, not a list")
+    return value
+
+
 MAX_WORKERS = 256
 PLACES = ("data", "out", "name", "workers", "scheduler")
 """Settings that say where a study runs, and not what it gives."""
 
 Cap = Annotated[Count | None, BeforeValidator(lambda value: None if value == "all" else value)]
-UserPath = Annotated[Path, AfterValidator(Path.expanduser)]
+Workers = Annotated[Count, Field(le=MAX_WORKERS)]
+Address = Annotated[str, Field(min_length=1)]
+UserPath = Annotated[Path, BeforeValidator(_one_path), AfterValidator(Path.expanduser)]
+
+MODELS_OPTION = any_of(catalog.PLAIN_MODELS, "; add -adv to one for adversarial training. The two CNNs always run")
 
 
 @options
 class Settings:
-    dataset: Annotated[str, AfterValidator(_dataset)] = "digits"
-    preset: Annotated[str, one_of(catalog.PRESETS)] = "quick"
-    data: UserPath | None = None
-    out: UserPath = Path()
-    name: Annotated[str, AfterValidator(_folder_name)] = ""
-    workers: Annotated[Count, Field(le=MAX_WORKERS)] | None = None  # Dask workers to start on this machine
-    scheduler: Annotated[str, Field(min_length=1)] | None = None  # or the address of a running Dask cluster
+    """The paper's study, and the base of every other. docs/running.md explains each field."""
 
-    seed: Seed = 0
-    repeats: Annotated[Count, Field(le=100)] = 1
-    models: Annotated[
-        tuple[str, ...], names(catalog.MODELS, catalog.SOURCE, catalog.CONTROL, every=catalog.PAPER_MODELS)
-    ] = tuple(catalog.PAPER_MODELS)
-    perturbations: Annotated[tuple[str, ...], names(catalog.PERTURBATIONS)] = tuple(catalog.PERTURBATIONS)
-    attacks: Annotated[tuple[str, ...], names(catalog.ATTACKS, every=catalog.PAPER_ATTACKS)] = tuple(
-        catalog.PAPER_ATTACKS
+    dataset: Annotated[str, AfterValidator(_dataset), Option("NAME", f"{', '.join(catalog.DATASETS)} or tfds:NAME")] = (
+        "digits"
     )
-    epsilons: Annotated[tuple[float, ...], budgets()] = (0.1, 0.15)
+    data: Annotated[UserPath | None, Option("PATH", "the data set's folder or archive")] = None
+    preset: Annotated[
+        str, one_of(catalog.PRESETS), Option("NAME", "quick (minutes), cpu (the published runs) or full (for a GPU)")
+    ] = "quick"
+    out: Annotated[UserPath, Option("DIR", "holds saved_models/ and reports/")] = Path()
+    name: Annotated[str, AfterValidator(_folder_name), Option("NAME", "of the study's folder, or DATASET-PRESET")] = ""
+    workers: Annotated[Workers | None, Option("N", "run the jobs on this many local Dask workers")] = None
+    scheduler: Annotated[Address | None, Option("ADDRESS", "or on a Dask cluster whose workers share --out")] = None
+
+    seed: Annotated[Seed, Option("N", "of all that is random")] = 0
+    repeats: Annotated[Count, Field(le=100), Option("N", "times to train and attack everything")] = 1
+    models: Annotated[
+        tuple[str, ...],
+        names(catalog.MODELS, catalog.SOURCE, catalog.CONTROL, every=catalog.PAPER_MODELS),
+        MODELS_OPTION,
+    ] = tuple(catalog.PAPER_MODELS)
+    perturbations: Annotated[
+        tuple[str, ...], names(catalog.PERTURBATIONS), any_of(catalog.PERTURBATIONS, ", or none")
+    ] = tuple(catalog.PERTURBATIONS)
+    attacks: Annotated[
+        tuple[str, ...], names(catalog.ATTACKS, every=catalog.PAPER_ATTACKS), any_of(catalog.ATTACKS, ", or none")
+    ] = tuple(catalog.PAPER_ATTACKS)
+    epsilons: Annotated[tuple[float, ...], budgets(), Option("E", "budgets such as 8/255 or 0.03")] = (0.1, 0.15)
 
     image_size: Annotated[Count, Field(ge=4, le=MAX_IMAGE_SIZE)] = 32
     train_images: Cap = None
     clean_images: Cap = None  # test images that are scored clean and perturbed
-    test_images: Cap = None  # test images that are attacked
-    draws: Annotated[Count, Field(le=1000)] = 30
+    test_images: Annotated[Cap, Option("N", "test images to attack, or all")] = None
+    draws: Annotated[Draws, Option("N", "behind a random model's prediction")] = 30
     architecture: Architecture = Architecture()
     training: Training = Training()
     adversarial: AdversarialTraining = AdversarialTraining()
@@ -77,7 +97,8 @@ class Settings:
     """Inherited settings that this pipeline refuses."""
 
     @classmethod
-    def defaults(cls, dataset: str, preset: str, given: Table) -> Table:
+    def defaults(cls, dataset: str, preset: str) -> Table:
+        """What this study's `preset` sets for `dataset`, over the fields' own defaults."""
         return defaults(dataset, preset)
 
     @property
@@ -129,22 +150,28 @@ def _read_config(path: Path) -> Table:
         raise InputError(f"{path} is not valid TOML: {error}") from None
 
 
+def given(config: Path | str | None, chosen: Table) -> Table:
+    """All that the user sets, unchecked: the TOML file `config`, overridden by `chosen`."""
+    written = _read_config(Path(config).expanduser()) if config else {}
+    for key in ("dataset", "preset"):
+        # The file's other values were chosen for its own data set and preset, and would outrank the new defaults.
+        if key in written and key in chosen and str(written[key]).lower() != str(chosen[key]).lower():
+            raise InputError(f"{config} is for the {key} {written[key]!r}, not {chosen[key]!r}: change one of the two")
+    return merge(written, chosen)
+
+
 S = TypeVar("S", bound=Settings)
 
 
 def resolve(config: Path | str | None = None, cls: type[S] = Settings, /, **chosen: Any) -> S:  # type: ignore[assignment]
     """The preset's settings, changed by the TOML file `config` and then by `chosen`. All of them are checked."""
-    written = _read_config(Path(config)) if config else {}
-    for key in ("dataset", "preset"):
-        # The file's other values were chosen for its own data set and preset, and would outrank the new defaults.
-        if key in written and key in chosen and str(written[key]).lower() != str(chosen[key]).lower():
-            raise InputError(f"{config} is for the {key} {written[key]!r}, not {chosen[key]!r}: change one of the two")
-    table = merge(written, chosen)
+    table = given(config, chosen)
     if misplaced := [key for key in cls.unused if key in table]:
-        raise InputError(f"the setting '{misplaced[0]}' does not go with the {cls.pipeline} command")
+        command = "--model" if hasattr(cls, "model") else f"the {cls.pipeline} command"
+        raise InputError(f"the setting '{misplaced[0]}' does not go with {command}")
     with explained():
         base = cls(**{key: table[key] for key in ("dataset", "preset") if key in table})
-        settings = cls(**merge(cls.defaults(base.dataset, base.preset, table), table))
+        settings = cls(**merge(cls.defaults(base.dataset, base.preset), table))
     if (
         settings.dataset == "folder"
         and settings.data
@@ -166,8 +193,8 @@ class DirectSettings(Settings):
     """Those of a study that runs the audit's attacks."""
 
     epsilons: Epsilons = EPSILONS
-    l2_epsilons: L2Epsilons = L2_EPSILONS
-    steps: Steps = Plan.steps
+    l2_epsilons: Annotated[L2Epsilons, Option("E", "budgets in L2, or none")] = L2_EPSILONS
+    steps: Annotated[Steps, Option("N", "of each APGD run")] = Plan.steps
     queries: Count = Plan.queries
     gradient_draws: Draws = Plan.gradient_draws
     fbnn_draws: Draws = Plan.gradient_draws  # the same for an F-BNN, where each draw costs a whole pass

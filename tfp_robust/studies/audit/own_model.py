@@ -17,14 +17,14 @@ from tfp_robust.runner.records import store
 from tfp_robust.runner.repeat import Repeat
 from tfp_robust.studies.audit.examination import examine
 from tfp_robust.studies.audit.experiment import _common, _evidence
-from tfp_robust.studies.audit.settings import AuditSettings
+from tfp_robust.studies.audit.own_model_settings import OwnModelSettings
 
 FEWEST_HELD_OUT = 100
 MAX_PIXELS = 2**26
 """Of the clean images that are scored or set thresholds for a user's model: 1,337 at 224x224."""
 
 
-def _unseen(settings: AuditSettings, data: Dataset, seed: int, most: int) -> tuple[Split, Split, Split | None]:
+def _unseen(settings: OwnModelSettings, data: Dataset, seed: int, most: int) -> tuple[Split, Split, Split | None]:
     """Images to attack, to score and to set thresholds, for a model that may have trained on our validation split."""
     pool = data.test
     if data.name == "folder" and not data.own_test:  # we did not train on these, so none need be left out
@@ -37,12 +37,12 @@ def _unseen(settings: AuditSettings, data: Dataset, seed: int, most: int) -> tup
     return pool.take(rows[:count]), pool.take(scored), pool.take(held) if len(held) else None
 
 
-def own(settings: AuditSettings, data: Dataset, progress: Progress) -> tuple[list[str], list[Job]]:
+def own(settings: OwnModelSettings, data: Dataset, progress: Progress) -> tuple[list[str], list[Job]]:
     """The same for a user's model. It is opened and tried here, so that a mistake shows before anything is written."""
     path, repeat, common = Path(settings.model or ""), Repeat(settings, data, 0, progress), _common(settings)
     feed, plan = Feed(input_range=settings.input_range, channels=settings.channels), settings.plan(repeat)
     model, name = open_model(path), api.plain_name(path.resolve())
-    side = max(filter(None, input_shape(model, feed)[:2]), default=settings.image_size)
+    side = max(filter(None, input_shape(model, feed)[:2]), default=data.test.pixels.shape[1])
     most = max(MAX_PIXELS // side**2, 1)
     validation: Split | None
     if trained_here(model):

@@ -6,7 +6,7 @@ from typing import Annotated, ClassVar
 from tfp_robust.adapters.feed import Feed
 from tfp_robust.core.options import Option, options
 from tfp_robust.data import Dataset, load
-from tfp_robust.runner.presets import Table, audit_defaults, defaults
+from tfp_robust.runner.presets import FULL_EFFORT, Table, defaults
 from tfp_robust.runner.progress import Progress
 from tfp_robust.runner.settings import UserPath
 from tfp_robust.studies.audit.settings import AuditSettings
@@ -27,8 +27,9 @@ class OwnModelSettings(Feed, AuditSettings):  # `image_size` is the feed's
     )
 
     @classmethod
-    def defaults(cls, dataset: str, preset: str, given: Table) -> Table:
-        table = audit_defaults(dataset, preset, own_model=True)
+    def defaults(cls, dataset: str, preset: str) -> Table:
+        """A user's own model is never given direct attacks that were shortened to fit a whole study."""
+        table = defaults(dataset, preset) | (FULL_EFFORT if preset == "full" else {"test_images": 250})
         return {key: value for key, value in table.items() if key != "image_size"}
 
     @property

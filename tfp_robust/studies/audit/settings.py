@@ -1,39 +1,40 @@
-"""The settings of the audit."""
+"""The settings of the audit of a study's models."""
 
 from typing import Annotated, ClassVar
 
 from tfp_robust import catalog
-from tfp_robust.adapters.feed import Channels, Feed, InputRange
-from tfp_robust.core.options import names, options
-from tfp_robust.errors import InputError
-from tfp_robust.runner.presets import Table, audit_defaults
-from tfp_robust.runner.settings import DirectSettings, UserPath
+from tfp_robust.core.options import any_of, names, options
+from tfp_robust.runner.presets import FULL_EFFORT, Table, merge
+from tfp_robust.runner.settings import DirectSettings
 
 AUDITED = (*catalog.PAPER_MODELS, *catalog.BASELINES)
-OWN = ("model", "surrogate", "input_range", "channels", "random")
-TRAINING = ("repeats", "models", "train_images", "architecture", "training", "adversarial", "members", "fbnn_draws")
+
+PRESETS: dict[str, Table] = {
+    "quick": {
+        "epsilons": ["2/255", "8/255", "16/255", 0.1, 0.15],
+        "l2_epsilons": [0.5, 1.0, 2.0],
+        "steps": 20,
+        "queries": 100,
+        "fbnn_draws": 2,
+    },
+    "cpu": {"test_images": 250, "queries": 200, "fbnn_draws": 2},
+    "full": FULL_EFFORT,
+}
 
 
 @options
 class AuditSettings(DirectSettings):
-    models: Annotated[tuple[str, ...], names(catalog.MODELS, catalog.SOURCE, catalog.CONTROL, every=AUDITED)] = AUDITED
-    attacks: Annotated[tuple[str, ...], names(catalog.ATTACKS, every=catalog.PAPER_ATTACKS)] = catalog.TRANSFERRED
+    """Which models are audited, and which attacks are transferred to them from the CNN."""
 
-    model: UserPath | None = None  # a user's own, instead of the study's
-    surrogate: UserPath | None = None
-    input_range: InputRange = Feed.input_range
-    channels: Channels = Feed.channels
-    random: bool | None = None
+    models: Annotated[tuple[str, ...], names(catalog.MODELS, catalog.SOURCE, catalog.CONTROL, every=AUDITED)] = AUDITED
+    attacks: Annotated[
+        tuple[str, ...],
+        names(catalog.ATTACKS, every=catalog.PAPER_ATTACKS),
+        any_of(catalog.ATTACKS, ", or none, to transfer"),
+    ] = catalog.TRANSFERRED
 
     pipeline: ClassVar[str] = "audit"
 
     @classmethod
-    def defaults(cls, dataset: str, preset: str, given: Table) -> Table:
-        own = "model" in given
-        if misplaced := [key for key in ((*TRAINING, "workers", "scheduler") if own else OWN) if key in given]:
-            raise InputError(f"the setting '{misplaced[0]}' {'does not go with' if own else 'needs'} --model")
-        return audit_defaults(dataset, preset, own_model=own)
-
-    def spelled_out(self) -> Table:
-        unused = ("model", "surrogate", *TRAINING, *["random"] * (self.random is None)) if self.model else OWN
-        return {key: value for key, value in super().spelled_out().items() if key not in unused}
+    def defaults(cls, dataset: str, preset: str) -> Table:
+        return merge(super().defaults(dataset, preset), PRESETS[preset])

@@ -6,8 +6,8 @@ from typing import Annotated, ClassVar
 from pydantic import Field
 
 from tfp_robust import catalog
-from tfp_robust.core.options import Count, names, options
-from tfp_robust.runner.presets import Table, benchmark_defaults
+from tfp_robust.core.options import Count, Option, any_of, names, options
+from tfp_robust.runner.presets import Table, merge
 from tfp_robust.runner.settings import Settings, UserPath
 
 MAX_IMAGES = 10_000
@@ -15,10 +15,18 @@ MAX_IMAGES = 10_000
 
 @options
 class BenchmarkSettings(Settings):
-    tasks: Annotated[tuple[str, ...], names(catalog.TASKS), Field(min_length=1)] = tuple(catalog.TASKS)
-    runs: Annotated[Count, Field(le=100)] = 5
-    test_images: Annotated[Count, Field(ge=2, le=MAX_IMAGES)] = 256
-    examples: UserPath = Path("saved_models/examples")
+    """Which tasks are timed, how often, and on which models."""
+
+    tasks: Annotated[tuple[str, ...], names(catalog.TASKS, own=False), Field(min_length=1), any_of(catalog.TASKS)] = (
+        tuple(catalog.TASKS)
+    )
+    runs: Annotated[Count, Field(le=100), Option("N", "timed runs of each side")] = 5
+    test_images: Annotated[
+        Count, Field(ge=2, le=MAX_IMAGES), Option("N", "for PGD; each other task gets its share of that")
+    ] = 256
+    examples: Annotated[UserPath, Option("DIR", "holds DATASET-cnn and DATASET-bnn-flipout, or they are trained")] = (
+        Path("saved_models/examples")
+    )
 
     pipeline: ClassVar[str] = "benchmark"
     unused: ClassVar[tuple[str, ...]] = (
@@ -27,8 +35,12 @@ class BenchmarkSettings(Settings):
     )
 
     @classmethod
-    def defaults(cls, dataset: str, preset: str, given: Table) -> Table:
-        return benchmark_defaults(dataset, preset)
+    def defaults(cls, dataset: str, preset: str) -> Table:
+        """PGD takes the customary steps of a quarter of the budget. Past `quick`, no attack is shortened."""
+        attack = {"pgd": {"reach": 10.0}}
+        if preset == "quick":
+            return merge(super().defaults(dataset, preset), {"test_images": 32, "runs": 3, "attack": attack})
+        return super().defaults(dataset, preset) | {"test_images": 256, "attack": attack}
 
     def spelled_out(self) -> Table:
         table = {key: value for key, value in super().spelled_out().items() if key != "examples"}

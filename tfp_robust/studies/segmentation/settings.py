@@ -8,18 +8,53 @@ from typing import Annotated, ClassVar
 from pydantic import BeforeValidator, Field
 
 from tfp_robust import catalog
-from tfp_robust.core.options import Count, items, names, one_of, options
+from tfp_robust.core.options import Count, Option, any_of, items, names, one_of, options
 from tfp_robust.core.plan import Draws, Epsilons
 from tfp_robust.core.recipe import MAX_IMAGE_SIZE
 from tfp_robust.data import Dataset, frames
 from tfp_robust.errors import InputError
-from tfp_robust.runner.presets import Table, segmentation_defaults
+from tfp_robust.runner.presets import Table, merge
 from tfp_robust.runner.progress import Progress
 from tfp_robust.runner.settings import Settings
-from tfp_robust.studies.segmentation.sweep import EPSILONS
 
 MAX_CLASSES = 255
 TRANSFORMATIONS = ("jpeg", "gaussian-blur", "hsv-jitter", "grayscale")
+EPSILONS = tuple(2**power / 255 for power in range(-2, 6))
+"""Those of Arnab et al."""
+
+TRAINING: Table = {
+    "batch_size": 4,
+    "learning_rate": 5e-3,
+    "augmentation": {"shift": 0.1, "rotate": 3.0, "zoom": 0.25, "light": 0.3, "mirror": True},
+}
+BY_DATASET: dict[str, Table] = {
+    "synthetic": {"image_size": 32},
+    "camvid": {"classes": catalog.CAMVID_CLASSES, "void": 11},
+}
+PRESETS: dict[str, Table] = {
+    "quick": {
+        "image_size": 64,
+        "train_images": 160,
+        "clean_images": 40,
+        "test_images": 8,
+        "epsilons": ["2/255", "8/255"],
+        "draws": 2,
+        "gradient_draws": 2,
+        "architecture": {"width": 0.125},
+        "training": {"epochs": 5},
+        "attack": {"apgd": {"steps": 10}},
+    },
+    "cpu": {"test_images": 50, "draws": 10, "training": {"epochs": 60}, "attack": {"apgd": {"steps": 20}}},
+    "full": {
+        "image_size": 480,
+        "repeats": 5,
+        "gradient_draws": 10,
+        "draws": 10,
+        "architecture": {"width": 1.0},
+        "training": {"epochs": 200, "learning_rate": 2e-3},
+        "attack": {"apgd": {"steps": 100}},
+    },
+}
 
 
 def _classes(value: object) -> object:
@@ -39,17 +74,30 @@ def _colors(value: object) -> list[str]:
 
 @options
 class SegmentationSettings(Settings):
-    dataset: Annotated[str, one_of(catalog.FRAME_SETS)] = "synthetic"
-    classes: Annotated[tuple[str, ...], BeforeValidator(_classes), Field(max_length=MAX_CLASSES)] = ()
-    void: Annotated[int, Field(strict=True, ge=0, lt=2**16)] = 255
+    """How frames and masks are read, and which segmenters, attacks and defenses are compared."""
+
+    dataset: Annotated[str, one_of(catalog.FRAME_SETS), Option("NAME", ", ".join(catalog.FRAME_SETS))] = "synthetic"
+    classes: Annotated[
+        tuple[str, ...],
+        BeforeValidator(_classes),
+        Field(max_length=MAX_CLASSES),
+        Option("NAME", "in the order of their values, without void; or how many there are"),
+    ] = ()
+    void: Annotated[
+        int, Field(strict=True, ge=0, lt=2**16), Option("N", "the value of unlabelled pixels; camvid sets 11")
+    ] = 255
     colors: Annotated[tuple[str, ...], BeforeValidator(_colors)] = ()  # of the values from 0, for masks in colour
     image_size: Annotated[Count, Field(ge=16, le=MAX_IMAGE_SIZE)] = 160  # the longer side
 
-    models: Annotated[tuple[str, ...], names(catalog.SEGMENTERS), Field(min_length=1)] = tuple(catalog.SEGMENTERS)
-    attacks: Annotated[tuple[str, ...], names(catalog.PIXEL_ATTACKS), Field(min_length=1)] = tuple(
-        catalog.PIXEL_ATTACKS
-    )
-    defenses: Annotated[tuple[str, ...], names(catalog.DEFENSES, every=TRANSFORMATIONS)] = TRANSFORMATIONS
+    models: Annotated[
+        tuple[str, ...], names(catalog.SEGMENTERS, own=False), Field(min_length=1), any_of(catalog.SEGMENTERS)
+    ] = tuple(catalog.SEGMENTERS)
+    attacks: Annotated[
+        tuple[str, ...], names(catalog.PIXEL_ATTACKS), Field(min_length=1), any_of(catalog.PIXEL_ATTACKS)
+    ] = tuple(catalog.PIXEL_ATTACKS)
+    defenses: Annotated[
+        tuple[str, ...], names(catalog.DEFENSES, every=TRANSFORMATIONS), any_of(catalog.DEFENSES, ", or none")
+    ] = TRANSFORMATIONS
     defense: dict[str, Table] = field(default_factory=dict)
     epsilons: Epsilons = EPSILONS
     gradient_draws: Draws = 4
@@ -58,8 +106,8 @@ class SegmentationSettings(Settings):
     unused: ClassVar[tuple[str, ...]] = ("perturbations", "perturbation", "adversarial", "members")
 
     @classmethod
-    def defaults(cls, dataset: str, preset: str, given: Table) -> Table:
-        return segmentation_defaults(dataset, preset)
+    def defaults(cls, dataset: str, preset: str) -> Table:
+        return merge({"training": TRAINING}, PRESETS[preset], BY_DATASET.get(dataset, {}))
 
     @property
     def methods(self) -> dict[str, Sequence[str]]:
