@@ -33,16 +33,21 @@ def options(cls: type[T]) -> type[T]:
     return cast(type[T], dataclass(cls, frozen=True, kw_only=True, config=config))
 
 
-def any_of(known: Iterable[str], remark: str = "") -> Option:
-    """The option for a list of names."""
-    return Option("NAME", f"any of {', '.join(known)}{remark}")
+def any_of(known: Iterable[str], remark: str = "", *, own: bool = True) -> Option:
+    """The option for a list of names, which with `own` may be those of a user's code."""
+    listed = [*known, "module:name"] if own else known
+    return Option("NAME", f"any of {', '.join(listed)}{remark}")
+
+
+def normalized(name: str) -> str:
+    """`name` in lower case, unless it is a user's `module:name`."""
+    return name if ":" in name else name.lower()
 
 
 def items(value: object) -> list[str]:
-    """One value, a list, or either with commas in it, in lower case. A `module:name` keeps its case."""
+    """One value, a list, or either with commas in it, each `normalized`."""
     values = value if isinstance(value, Iterable) and not isinstance(value, str) else [value]
-    found = [item for text in values for item in re.split(r"[,\s]+", str(text)) if item]
-    return [item if ":" in item else item.lower() for item in found]
+    return [normalized(item) for text in values for item in re.split(r"[,\s]+", str(text)) if item]
 
 
 def one_of(known: Collection[str]) -> AfterValidator:
@@ -56,17 +61,25 @@ def one_of(known: Collection[str]) -> AfterValidator:
     return AfterValidator(check)
 
 
+def in_table_order(chosen: Iterable[str], known: Iterable[str], *, own: bool = True) -> list[str]:
+    """The `chosen` names in the order of `known`. If `own`, any `module:name` is allowed too, and these come last."""
+    chosen, known = set(chosen), list(known)
+    theirs = sorted(name for name in chosen if own and ":" in name)
+    if unknown := chosen - {*known, *theirs}:
+        raise ValueError(f"{min(unknown)!r} is none of {', '.join(known)}{', nor module:name' if own else ''}")
+    return [name for name in known if name in chosen] + theirs
+
+
 def names(known: Iterable[str], *always: str, every: Iterable[str] | None = None, own: bool = True) -> BeforeValidator:
-    """Any of `known`. The word "all" stands for `every`, where that is fewer."""
+    """Any of `known`, with those that are `always` there. The word "all" stands for `every`, where that is fewer."""
 
-    def in_table_order(value: object) -> list[str]:
-        chosen = set(items(value)) - {"none"}
-        if unknown := chosen - {*known, "all"}:
-            raise ValueError(f"{min(unknown)!r} is none of {', '.join(known)}")
-        chosen |= {*always, *((every or known) if "all" in chosen else ())}
-        return [name for name in known if name in chosen]
+    def parse(value: object) -> list[str]:
+        chosen = {*items(value), *always}
+        if "all" in chosen:
+            chosen.update(every or known)
+        return in_table_order(chosen - {"all", "none"}, known, own=own)
 
-    return BeforeValidator(in_table_order)
+    return BeforeValidator(parse)
 
 
 def budgets(norm: str = "linf") -> BeforeValidator:

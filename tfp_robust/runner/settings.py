@@ -8,13 +8,17 @@ from pathlib import Path
 from typing import Annotated, Any, ClassVar, TypeVar
 
 from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic_core import to_jsonable_python
 
 from tfp_robust import catalog
+from tfp_robust.core import registry
 from tfp_robust.core.options import Count, Option, Seed, any_of, budgets, names, one_of, options
 from tfp_robust.core.plan import EPSILONS, L2_EPSILONS, MAX_IMAGES, Draws, Epsilons, L2Epsilons, Plan, Steps
 from tfp_robust.core.recipe import MAX_IMAGE_SIZE, MAX_MEMBERS, AdversarialTraining, Architecture, Training
 from tfp_robust.data import Dataset, load
-from tfp_robust.errors import InputError, explained
+from tfp_robust.errors import InputError, blamed_on, explained
+from tfp_robust.runner import own_code
+from tfp_robust.runner.own_code import CODE_KEY
 from tfp_robust.runner.presets import Table, defaults, merge
 from tfp_robust.runner.progress import Progress
 
@@ -103,14 +107,17 @@ class Settings:
 
     @property
     def study(self) -> str:
+        """The name of the study's folders."""
         return self.name or re.sub(r"[^\w.-]", "-", f"{self.dataset}-{self.preset}")
 
     @property
     def models_folder(self) -> Path:
+        """Holds the trained models and adversarial sets, which all commands of one study share."""
         return self.out / "saved_models" / self.study
 
     @property
     def report_folder(self) -> Path:
+        """Holds this command's records and report."""
         return self.out / "reports" / self.study / self.pipeline
 
     @property
@@ -124,21 +131,55 @@ class Settings:
         return {"perturbation": self.perturbations, "attack": self.attacks}
 
     def load_data(self, progress: Progress) -> Dataset:
+        """The data set, at the size that the models take."""
         with progress.job(f"Reading {self.dataset}") as update:
             return load(self.dataset, self.data, size=self.image_size, progress=update)
 
+    def _changes(self, name: str) -> Table:
+        tables = (getattr(self, kind, {}).get(name, {}) for kind in catalog.TABLES)
+        return {key: value for key, value in merge(*tables).items() if key != CODE_KEY}
+
     def method(self, name: str) -> Any:
-        """The method called `name`, as this study sets it."""
-        changes = {name: own for table in catalog.TABLES for name, own in getattr(self, table, {}).items()}
-        return catalog.build(name, **changes.get(name, {}))
+        """The perturbation, attack, defense or detector called `name`, as this study sets it."""
+        method = catalog.build(name, **self._changes(name))
+        if catalog.is_own(name) and name in (*self.perturbations, *self.perturbation):
+            return own_code.OwnPerturbation(name, method)
+        return method
+
+    def method_key(self, name: str) -> Any:
+        """What stands for the method `name` in a `digest`: a built-in one itself, or else its settings and its code."""
+        return own_code.described(name, self._changes(name)) if catalog.is_own(name) else self.method(name)
 
     def spelled_out(self) -> Table:
-        """The settings with every default filled in, without the `PLACES` and what no chosen model uses."""
-        chosen = [catalog.NETWORKS[kind] for kind in self.kinds]
-        used = {"adversarial": any(m.adversarial for m in chosen), "members": any(m.ensemble for m in chosen)}
-        methods = {k: {name: asdict(self.method(name)) for name in chosen} for k, chosen in self.methods.items()}
-        table = asdict(self) | methods
-        return {k: v for k, v in table.items() if k not in (*PLACES, *self.unused) and used.get(k, True)}
+        """The settings as plain data with every default filled in, without the `PLACES` and what nothing uses."""
+        table = asdict(self)
+        for kind, chosen in self.methods.items():
+            keys = {name: self.method_key(name) for name in chosen}
+            table[kind] = {name: key if isinstance(key, dict) else asdict(key) for name, key in keys.items()}
+        if code := {kind: catalog.code_key(kind) for kind in self.kinds if catalog.is_own(kind)}:
+            table[CODE_KEY] = code
+        optional = {key for model in catalog.NETWORKS.values() for key in model.settings}
+        idle = optional - {key for kind in self.kinds for key in catalog.model(kind).settings}
+        return {key: value for key, value in table.items() if key not in (*PLACES, *self.unused, *idle)}
+
+    def check(self) -> None:
+        """Refuse settings that contradict each other, and models and methods that cannot be made."""
+        if self.dataset == "folder" and self.data and self.out.resolve().is_relative_to(self.data.resolve()):
+            raise InputError(f"--out lies in {self.data}, where the report's figures would be read as a class: move it")
+        if self.workers and self.scheduler:
+            raise InputError("--workers starts a cluster and --scheduler uses yours: give one of the two")
+        for name in filter(catalog.is_own, self.kinds):
+            own_code.check_architecture(name)
+        for kind, known in catalog.TABLES.items():
+            for name in dict.fromkeys([*getattr(self, kind, {}), *self.methods.get(kind, ())]):
+                if catalog.is_own(name):
+                    with blamed_on(f"'{kind}.{name}' takes only numbers, text and lists: pass an instance instead"):
+                        to_jsonable_python(self._changes(name))
+                    own_code.check_method(kind, name, self.method(name), self.image_size)
+                elif name in known:
+                    self.method(name)
+                else:
+                    raise InputError(f"unknown setting '{kind}.{name}'")
 
 
 def _read_config(path: Path) -> Table:
@@ -157,7 +198,7 @@ def given(config: Path | str | None, chosen: Table) -> Table:
         # The file's other values were chosen for its own data set and preset, and would outrank the new defaults.
         if key in written and key in chosen and str(written[key]).lower() != str(chosen[key]).lower():
             raise InputError(f"{config} is for the {key} {written[key]!r}, not {chosen[key]!r}: change one of the two")
-    return merge(written, chosen)
+    return merge(own_code.named(written), own_code.named(chosen))
 
 
 S = TypeVar("S", bound=Settings)
@@ -172,19 +213,8 @@ def resolve(config: Path | str | None = None, cls: type[S] = Settings, /, **chos
     with explained():
         base = cls(**{key: table[key] for key in ("dataset", "preset") if key in table})
         settings = cls(**merge(cls.defaults(base.dataset, base.preset), table))
-    if (
-        settings.dataset == "folder"
-        and settings.data
-        and settings.out.resolve().is_relative_to(settings.data.resolve())
-    ):
-        raise InputError(f"--out lies in {settings.data}, where the report's figures would be read as a class: move it")
-    if settings.workers and settings.scheduler:
-        raise InputError("--workers starts a cluster and --scheduler uses yours: give one of the two")
-    for kind, known in catalog.TABLES.items():
-        for name in getattr(settings, kind, {}):
-            if name not in known:
-                raise InputError(f"unknown setting '{kind}.{name}'")
-            settings.method(name)
+    registry.refresh()
+    settings.check()
     return settings
 
 
@@ -200,8 +230,10 @@ class DirectSettings(Settings):
     fbnn_draws: Draws = Plan.gradient_draws  # the same for an F-BNN, where each draw costs a whole pass
 
     def plan(self, repeat: Any, kind: str = catalog.SOURCE) -> Plan:
+        """The budgets, the effort and the seed with which the model `kind` is attacked in this `Repeat`."""
         if len(repeat.attacked.labels) > MAX_IMAGES:
             raise InputError(f"an audit attacks at most {MAX_IMAGES:,} images: lower --test-images")
         plan = Plan(**{field.name: getattr(self, field.name) for field in fields(Plan)})
-        draws = self.gradient_draws if catalog.MODELS[kind].convolutions == "point" else self.fbnn_draws
+        model = catalog.model(kind)
+        draws = self.fbnn_draws if model.bayesian and model.convolutions != "point" else self.gradient_draws
         return replace(plan, gradient_draws=draws, seed=repeat.seed("audit"))

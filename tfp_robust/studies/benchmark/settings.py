@@ -17,9 +17,9 @@ MAX_IMAGES = 10_000
 class BenchmarkSettings(Settings):
     """Which tasks are timed, how often, and on which models."""
 
-    tasks: Annotated[tuple[str, ...], names(catalog.TASKS, own=False), Field(min_length=1), any_of(catalog.TASKS)] = (
-        tuple(catalog.TASKS)
-    )
+    tasks: Annotated[
+        tuple[str, ...], names(catalog.TASKS, own=False), Field(min_length=1), any_of(catalog.TASKS, own=False)
+    ] = tuple(catalog.TASKS)
     runs: Annotated[Count, Field(le=100), Option("N", "timed runs of each side")] = 5
     test_images: Annotated[
         Count, Field(ge=2, le=MAX_IMAGES), Option("N", "for PGD; each other task gets its share of that")

@@ -7,7 +7,7 @@ from typing import Annotated, ClassVar
 from pydantic import BeforeValidator
 
 from tfp_robust import catalog
-from tfp_robust.core.options import any_of, items, names, options
+from tfp_robust.core.options import any_of, in_table_order, items, names, normalized, options
 from tfp_robust.runner.presets import FULL_EFFORT, Table, merge
 from tfp_robust.runner.settings import DirectSettings
 
@@ -58,12 +58,11 @@ PRESETS: dict[str, Table] = {
 def _defended(value: object) -> list[str]:
     """`MODEL+DEFENSE`, where the model is the CNN unless one is named."""
     chosen = [name for item in items(value) if item != "none" for name in (DEFENDED if item == "all" else [item])]
-    pairs = {(model or catalog.SOURCE, defense) for model, _, defense in (name.rpartition("+") for name in chosen)}
-    for pair in sorted(pairs):
-        for name, known in zip(pair, (list(catalog.MODELS), list(catalog.DEFENSES)), strict=True):
-            if name not in known:
-                raise ValueError(f"{name!r} is none of {', '.join(known)}")
-    return [f"{m}+{d}" for m in catalog.MODELS for d in catalog.DEFENSES if (m, d) in pairs]
+    split = (name.rpartition("+") for name in chosen)
+    pairs = {(normalized(model or catalog.SOURCE), normalized(defense)) for model, _, defense in split}
+    models = in_table_order((model for model, _ in pairs), catalog.MODELS)
+    defenses = in_table_order((defense for _, defense in pairs), catalog.DEFENSES)
+    return [f"{model}+{defense}" for model in models for defense in defenses if (model, defense) in pairs]
 
 
 @options
@@ -95,7 +94,7 @@ class DefenseSettings(DirectSettings):
         """What is judged. A model that is defended is also judged bare."""
         bare = {*self.models, *(name.partition("+")[0] for name in self.defenses)}
         ablated = self.ablations if catalog.COLOR_ENSEMBLE in bare else ()
-        return [*(kind for kind in catalog.MODELS if kind in bare), *self.defenses, *ablated]
+        return [*in_table_order(bare, catalog.MODELS), *self.defenses, *ablated]
 
     @property
     def kinds(self) -> list[str]:

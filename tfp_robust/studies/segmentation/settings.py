@@ -90,7 +90,10 @@ class SegmentationSettings(Settings):
     image_size: Annotated[Count, Field(ge=16, le=MAX_IMAGE_SIZE)] = 160  # the longer side
 
     models: Annotated[
-        tuple[str, ...], names(catalog.SEGMENTERS, own=False), Field(min_length=1), any_of(catalog.SEGMENTERS)
+        tuple[str, ...],
+        names(catalog.SEGMENTERS, own=False),
+        Field(min_length=1),
+        any_of(catalog.SEGMENTERS, own=False),
     ] = tuple(catalog.SEGMENTERS)
     attacks: Annotated[
         tuple[str, ...], names(catalog.PIXEL_ATTACKS), Field(min_length=1), any_of(catalog.PIXEL_ATTACKS)
