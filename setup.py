@@ -30,6 +30,7 @@ setup(
         "numpy>=2.2,<2.5",  # 2.4 is tested; beside 2.6, TensorFlow 2.22 fails to import
         "pandas>=2.2",
         "pillow>=10.1",
+        "pooch>=1.8",
         "pydantic>=2.7",
         "rich>=13",
         "scikit-learn>=1.5",
