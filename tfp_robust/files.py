@@ -1,5 +1,6 @@
 """Writes that are whole or absent, whatever stops the process, and the keys that name them."""
 
+import errno
 import hashlib
 import json
 import math
@@ -38,6 +39,7 @@ def _pieces(array: Array) -> Iterator[bytes]:
 
 
 def digest_arrays(*arrays: Array) -> str:
+    """A short hash of the arrays' shapes and bytes. A lazy array hashes like the same one in memory."""
     hashes = []
     for array in arrays:
         running = hashlib.sha256()
@@ -47,12 +49,21 @@ def digest_arrays(*arrays: Array) -> str:
     return digest(hashes)
 
 
+def _digest_file(file: Path) -> str:
+    with file.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()
+
+
 def digest_files(path: Path) -> str:
-    """A hash of a file's bytes, or of all files in a folder."""
-    hashes = []
-    for file in filter(Path.is_file, [path, *sorted(path.rglob("*"))]):
-        with file.open("rb") as stream:
-            hashes.append(hashlib.file_digest(stream, "sha256").hexdigest())
+    """A hash of a file's bytes, or of the names and bytes of all files in a folder. Links are followed."""
+    if path.is_file():
+        return digest([_digest_file(path)])
+    hashes = {}
+    for place, folders, names in os.walk(path, followlinks=True):
+        above = {folder.resolve() for folder in [Path(place), *Path(place).parents]}
+        folders[:] = [name for name in folders if Path(place, name).resolve() not in above]  # a link may lead back up
+        for file in filter(Path.is_file, (Path(place, name) for name in names)):
+            hashes[file.relative_to(path).as_posix()] = _digest_file(file)
     return digest(hashes)
 
 
@@ -66,10 +77,25 @@ def derive_seed(*parts: object) -> int:
     return int(digest(*parts), 16) % 2**31
 
 
+class _KernelLock(FileLock):
+    """Says in one line that a file system has no `flock`."""
+
+    def acquire(self, *arguments: Any, **options: Any) -> Any:
+        try:
+            return super().acquire(*arguments, **options)
+        except OSError as error:
+            if error.errno not in (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP):
+                raise
+            raise InputError(
+                f"the file system of {Path(self.lock_file).parent} cannot lock files: mount it with flock, "
+                "or choose another with --out or, for the cache, TFP_ROBUST_CACHE"
+            ) from None
+
+
 def locked(path: Path) -> FileLock:
-    """The lock that a process holds while it makes `path`. It dies with the process."""
+    """The lock that a process holds while it makes `path`. The kernel frees it when the process ends, in any way."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    return FileLock(path.with_name(f".{path.name}.lock"))
+    return _KernelLock(path.with_name(f".{path.name}.lock"), fallback_to_soft=False)  # a soft lock outlives a kill
 
 
 def _remove(path: Path) -> None:
@@ -107,6 +133,7 @@ def atomic(path: Path) -> Iterator[Path]:
 
 
 def write_json(path: Path, value: object) -> None:
+    """Write `value`, which may hold dataclasses and paths, whole or not at all."""
     with atomic(path) as scratch:
         scratch.write_text(json.dumps(to_jsonable_python(value), indent=1) + "\n", encoding="utf-8")
 
@@ -118,24 +145,39 @@ def write_sheet(record: Path, strips: Iterable[np.ndarray]) -> None:
         Image.fromarray(sheet).save(scratch, "PNG")
 
 
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    """Each parser fails in its own ways on a damaged file, and few of them name it."""
+    try:
+        yield
+    except Exception as error:
+        if isinstance(error, MemoryError) or (isinstance(error, OSError) and error.filename):
+            raise
+        raise InputError(f"{path} is damaged or was not written by tfp_robust ({error})") from None
+
+
 def read_sheet(record: Path, strips: int, columns: int) -> np.ndarray:
-    """uint8 `[strips, columns, height, width, 3]`."""
-    with Image.open(record.with_suffix(".png")) as image:
-        return np.asarray(image).reshape(strips, image.height // strips, columns, -1, 3).swapaxes(1, 2)
+    """The images that `write_sheet` put beside `record`, as uint8 `[strips, columns, height, width, 3]`."""
+    path = record.with_suffix(".png")
+    with _reading(path):
+        with Image.open(path, formats=["PNG"]) as image:
+            image.verify()  # decoding ignores the checksums
+        with Image.open(path) as image:
+            shape = strips, image.height // strips, columns, image.width // columns, 3
+            return np.asarray(image.convert("RGB")).reshape(shape).swapaxes(1, 2)
 
 
 def check_format(path: Path, found: object, version: int) -> None:
+    """Refuse the file at `path` unless the format `found` in it is `version`."""
     if found != version:
         raise InputError(f"{path} has format {found!r} and this release reads format {version}: upgrade tfp_robust")
 
 
 def read_json(path: Path, *, version: int) -> dict[str, Any]:
     """Read one of our own JSON files, whose `format` must be `version`."""
-    try:
+    with _reading(path):
         value = json.loads(path.read_bytes())
         found = value["format"]
-    except (ValueError, KeyError, TypeError) as error:
-        raise InputError(f"{path} is damaged or was not written by tfp_robust ({error})") from None
     check_format(path, found, version)
     return value
 
@@ -157,7 +199,7 @@ def _parts(stream: IO[bytes]) -> Iterator[np.ndarray]:
     npy.read_magic(stream)
     shape, by_column, dtype = npy.read_array_header_1_0(stream)
     if by_column:
-        raise ValueError
+        raise ValueError("an array is stored by column")
     for _ in range(shape[0]):
         yield np.frombuffer(stream.read(math.prod(shape[1:]) * dtype.itemsize), dtype).reshape(1, *shape[1:])
 
@@ -165,12 +207,11 @@ def _parts(stream: IO[bytes]) -> Iterator[np.ndarray]:
 def read_arrays(path: Path, *, lazy: str | None = None) -> dict[str, Any]:
     """The arrays of an `.npz` file. The one called `lazy` is not held in memory."""
     arrays: dict[str, Any] = {}
-    try:
-        with zipfile.ZipFile(path) as archive:
-            for entry in archive.namelist():
-                name = entry.removesuffix(".npy")
-                with archive.open(entry) as stream:
-                    arrays[name] = spill(_parts(stream)) if name == lazy else npy.read_array(stream, allow_pickle=False)
-    except (ValueError, TypeError, EOFError, zipfile.BadZipFile):
-        raise InputError(f"{path} is damaged: it is not an archive of plain arrays") from None
+    with _reading(path), zipfile.ZipFile(path) as archive:
+        for entry in archive.namelist():
+            name = entry.removesuffix(".npy")
+            with archive.open(entry) as stream:
+                arrays[name] = spill(_parts(stream)) if name == lazy else npy.read_array(stream, allow_pickle=False)
+                if stream.read(1):  # the checksum is compared only at the end
+                    raise ValueError(f"{name} is longer than its header says")
     return arrays
