@@ -1,4 +1,5 @@
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -6,7 +7,7 @@ from PIL import ExifTags, Image
 
 from tfp_robust import data
 from tfp_robust.data import dataset
-from tfp_robust.data.images import decode
+from tfp_robust.data.images import Originals
 from tfp_robust.data.sources import list_files
 from tfp_robust.errors import InputError
 
@@ -79,7 +80,8 @@ def test_split_folders_are_kept_and_completed(tmp_path, fill, folders, counts):
 @pytest.mark.parametrize("suffix", ["png", "TIF"])
 def test_every_kind_of_pixel_keeps_its_colour(tmp_path, image, expected, suffix):
     image.save(tmp_path / f"image.{suffix}")
-    np.testing.assert_array_equal(decode(list_files(tmp_path)[0], (4, 4)), np.broadcast_to(expected, (4, 4, 3)))
+    found = Originals({"image": list_files(tmp_path)[0]}.items).read(["image"], (4, 4))
+    np.testing.assert_array_equal(found[:], np.broadcast_to(expected, (1, 4, 4, 3)))
 
 
 @pytest.mark.parametrize(
@@ -175,3 +177,16 @@ def test_mixed_sizes_give_their_median(tmp_path, save):
     found = data.load("folder", tmp_path, size=8, for_training=False)
     assert found.native_size(found.test) == (30, 40)
     assert found.images_at(found.train, 5).shape == (0, 5, 5, 3)
+
+
+def test_one_class_in_two_spellings_is_refused(tmp_path, fill):
+    with pytest.raises(InputError, match="test/Cat and train/cat"):
+        data.load("folder", fill(tmp_path / "typo", ["train/cat", "test/Cat"]), size=8, for_training=False)
+    letters = fill(tmp_path / "letters", ["train/a", "train/A", "test/A"])
+    assert load(letters).classes == ("A", "a")
+
+
+def test_a_zip_with_unmarked_utf8_names_has_its_folders_classes(tmp_path, fill):
+    archive = Path(shutil.make_archive(tmp_path / "set", "zip", fill(tmp_path / "set", ["Zug", "XXbergang"])))
+    archive.write_bytes(archive.read_bytes().replace(b"XXbergang", "Übergang".encode()))
+    assert load(archive).classes == ("Zug", "Übergang")

@@ -111,9 +111,17 @@ def test_the_download_happens_once(server, official):
     assert load(None).fingerprint == expected
 
 
+def test_a_damaged_download_is_fetched_again(server, tmp_path):
+    expected = load(None).fingerprint
+    (tmp_path / "cache/gtsrb/GTSRB_Final_Test_Images.zip").write_bytes(b"PK")
+    (tmp_path / "cache/gtsrb/tmpkilled").touch()
+    assert load(None).fingerprint == expected
+    assert len(list((tmp_path / "cache/gtsrb").iterdir())) == 3
+
+
 def test_a_download_with_a_wrong_checksum_is_not_kept(server, tmp_path):
     (tmp_path / "served/GTSRB_Final_Test_GT.zip").write_bytes(b"not it")
-    with pytest.raises(InputError, match=r"GTSRB_Final_Test_GT\.zip has the MD5"):
+    with pytest.raises(InputError, match=r"GTSRB_Final_Test_GT\.zip lacks the MD5"):
         load(None)
     assert len(list((tmp_path / "cache/gtsrb").iterdir())) == 2
 

@@ -5,9 +5,19 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.datasets import load_digits
 
-from tfp_robust import data
-from tfp_robust.data.digits import Digits
+from tfp_robust import catalog, data
 from tfp_robust.errors import InputError
+
+NEW_DATA_SET = """
+import numpy as np
+from tfp_robust.data.builder import Example, ImageBuilder
+from tfp_robust.data.images import in_memory
+
+class GreyLevels(ImageBuilder, skip_registration=True):
+    def _list(self, source):
+        files = [in_memory(np.full((2, 3), level, np.uint8), f"level {level}") for level in range(20)]
+        return ["dark", "light"], [Example(str(level), level // 10, file) for level, file in enumerate(files)]
+"""
 
 
 def split_of(labels, groups):
@@ -37,9 +47,13 @@ def test_digits_are_scikit_learns(digits):
     np.testing.assert_allclose(data.to_unit(digits.test.images[..., 0]), source.images[rows] / 16, atol=0.002)
 
 
-def test_two_builders_made_before_either_prepares_both_load():
-    first, second = Digits(None, size=5), Digits(None, size=5)
-    assert first.load("digits").fingerprint == second.load("digits").fingerprint
+def test_a_new_data_set_is_one_file_and_one_registry_line(tmp_path, monkeypatch):
+    (tmp_path / "grey_levels.py").write_text(NEW_DATA_SET)
+    monkeypatch.setattr(data, "__path__", [*data.__path__, str(tmp_path)])
+    monkeypatch.setitem(catalog.DATASETS, "grey_levels", "Grey levels")
+    found = data.load("grey_levels", size=4)
+    assert (found.classes, len(found.train.ids), found.native_size(found.test)) == (("dark", "light"), 16, (2, 3))
+    np.testing.assert_array_equal(found.test.images[:, 0, 0, 0] >= 10, found.test.labels)
 
 
 class GreySquares(tfds.core.GeneratorBasedBuilder):
@@ -74,6 +88,15 @@ def test_a_catalog_set_is_prepared_and_read(tmp_path):
     )
     np.testing.assert_array_equal(found.train.images.mean((1, 2, 3)) > 100, found.train.labels)
     assert found.fingerprint == again.fingerprint
+
+
+def test_a_damaged_catalog_set_is_named_and_kept(tmp_path):
+    data.load("tfds:grey_squares", tmp_path, size=8)
+    shard = next(tmp_path.rglob("*train.tfrecord*"))
+    shard.write_bytes(shard.read_bytes()[:99])
+    with pytest.raises(InputError, match=r"grey_squares/1\.0\.0 .* remove that folder"):
+        data.load("tfds:grey_squares", tmp_path, size=8)
+    assert shard.exists()
 
 
 @pytest.mark.parametrize(

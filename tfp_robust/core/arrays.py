@@ -4,13 +4,14 @@ import math
 import tempfile
 import weakref
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from tfp_robust.core.cache import cache_folder
+from tfp_robust.core.cache import cache_folder, writing_to_cache
 
 IN_MEMORY = 2**23
 """Bytes up to which a spilled array needs no file."""
@@ -36,10 +37,12 @@ class Lazy:
 
     @cached_property
     def shape(self) -> tuple[int, ...]:
+        """As a NumPy array's, without reading a row."""
         return self.length, *self[:0].shape[1:]
 
     @property
     def dtype(self) -> np.dtype:
+        """As a NumPy array's, without reading a row."""
         return self[:0].dtype
 
 
@@ -74,7 +77,8 @@ def collect(parts: Iterable[np.ndarray], *, like: Array) -> Any:
 def spill(parts: Iterable[np.ndarray]) -> Lazy:
     """The `parts` end to end, in a temporary file that goes with the result or with the process."""
     folder = cache_folder()  # the system's temporary folder often lies in memory
-    folder.mkdir(parents=True, exist_ok=True)
+    with writing_to_cache():
+        folder.mkdir(parents=True, exist_ok=True)
     stream, length, none = tempfile.SpooledTemporaryFile(IN_MEMORY, dir=str(folder)), 0, np.empty(0)  # noqa: SIM115
 
     def read(rows: np.ndarray) -> np.ndarray:
@@ -85,12 +89,14 @@ def spill(parts: Iterable[np.ndarray]) -> Lazy:
             stream.readinto(into.data)
         return found
 
-    weakref.finalize(read, stream.close)
+    def close() -> None:
+        with suppress(OSError):  # on a full disk, closing tries the failed write again
+            stream.close()
+
+    weakref.finalize(read, close)
     for part in parts:
         length, none = length + len(part), part[:0].copy()
-        try:
+        with writing_to_cache():
             stream.write(part.tobytes())
             stream.flush()
-        except OSError as error:
-            raise OSError(error.errno, f"{error.strerror}; TFP_ROBUST_CACHE moves it", str(folder)) from None
     return Lazy(read, length)

@@ -30,5 +30,5 @@ def load(
         return resolve_name(f"{__name__}.tfds_catalog:load_from_catalog")(name, source, size, for_training)
     if name not in DATASETS:
         raise InputError(f"unknown data set {name!r}: choose from {', '.join(DATASETS)} or tfds:NAME")
-    builder = resolve_name(f"{__name__}.{name}:{name.title()}")
+    builder = resolve_name(f"{__name__}.{name}:{name.title().replace('_', '')}")
     return builder(source, size=size, for_training=for_training, progress=progress).load(name)

@@ -4,6 +4,7 @@ import abc
 import contextlib
 import hashlib
 import io
+import shutil
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -14,11 +15,11 @@ import tensorflow as tf
 import tensorflow_datasets as tfds
 from tensorflow_datasets.core import shuffle
 
-from tfp_robust.core.cache import cache_folder
+from tfp_robust.core.cache import cache_folder, writing_to_cache
 from tfp_robust.data.dataset import Dataset, Split, check_size
-from tfp_robust.data.images import Originals, decode
+from tfp_robust.data.images import Originals
 from tfp_robust.data.sources import File
-from tfp_robust.files import digest, digest_arrays, locked
+from tfp_robust.files import digest, digest_arrays, digest_files, locked
 
 tfds.core.utils.gcs_utils._is_gcs_disabled = True  # or TFDS looks every name up in Google's bucket
 tfds.disable_progress_bar()
@@ -39,12 +40,13 @@ class Example:
 
 
 class ImageBuilder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # type: ignore[call-arg]
-    """Prepares the examples that `_list` finds at `source`, resized to `size`.
+    """Decodes the examples that `_list` finds at `source` into the cache, resized to `size`, unless they are there.
 
     The configuration's name is a hash of every source byte, so prepared data is never reused for changed files.
+    A new data set is a subclass with `_list`: `MySet` in `data/my_set.py`, with the key `my_set` in `catalog.DATASETS`.
     """
 
-    VERSION = tfds.core.Version("1.0.0")  # raise it when decoding changes
+    VERSION = tfds.core.Version("1.1.0")  # raise it when decoding changes
 
     def __init__(
         self,
@@ -57,11 +59,22 @@ class ImageBuilder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # 
         self._shape, self._for_training, self._progress = (size, size), for_training, progress
         self._classes, self._examples = self._list(source)
         check_size(source, len(self._examples), self._shape)
+        self._originals = Originals({example.id: example.file for example in self._examples}.items)
         contents = [
             (e.id, e.label, e.split, e.group, hashlib.sha256(e.file.read()).hexdigest()) for e in self._examples
         ]
-        config = tfds.core.BuilderConfig(name=digest(self._classes, contents, size))
-        super().__init__(data_dir=cache_folder() / "prepared", config=config)
+        config = tfds.core.BuilderConfig(name=digest(self._classes, contents, size, str(self.VERSION)))
+        root = cache_folder() / "prepared"
+        folder = root / self.name / config.name
+        checksum = folder.with_suffix(".checksum")
+        with writing_to_cache(), locked(folder):
+            whole = checksum.exists() and checksum.read_bytes() == digest_files(folder).encode()
+            if not whole and folder.exists():
+                shutil.rmtree(folder)
+            super().__init__(data_dir=root, config=config)  # it reads what the folder holds, so it follows the check
+            if not whole:
+                prepare(self)
+                checksum.write_bytes(digest_files(folder).encode())
 
     @abc.abstractmethod
     def _list(self, source: Any) -> tuple[list[str], list[Example]]:
@@ -82,14 +95,13 @@ class ImageBuilder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # 
     def _generate_examples(self, split: str) -> Iterator[tuple[int, dict[str, Any]]]:
         for index, example in enumerate(self._examples):
             if example.split == split:
-                image = decode(example.file, self._shape)
+                image = self._originals.decode(example.file, self._shape)
                 group = example.group or digest_arrays(image)
                 yield index, {"image": image, "label": example.label, "id": example.id, "group": group}
                 self._progress((index + 1) / len(self._examples))
 
     def load(self, name: str) -> Dataset:
-        """The data set, under this `name`. It is decoded into the cache unless it is there already."""
-        prepare(self)
+        """The data set, under this `name`."""
         splits = {}
         for split in self.info.splits:
             parts = tfds.as_numpy(self.as_dataset(split=split, read_config=STREAMED).batch(64))
@@ -98,19 +110,19 @@ class ImageBuilder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # 
             )
             found = Split.of((image, label, name.decode(), group.decode()) for image, label, name, group in rows)
             splits[split] = found.take(np.argsort(found.ids))
-        files = {example.id: example.file for example in self._examples}
-        return replace(self._dataset(name, splits), originals=Originals.of(files))
+        return replace(self._dataset(name, splits), originals=self._originals)
 
     def _dataset(self, name: str, splits: dict[str, Split]) -> Dataset:
         return Dataset.from_splits(name, tuple(self._classes), splits, self._for_training)
 
 
 def prepare(builder: tfds.core.DatasetBuilder) -> None:
-    """`download_and_prepare`, silently and by one process at a time."""
-    with locked(cache_folder() / digest(builder.data_dir)), contextlib.redirect_stdout(io.StringIO()):
+    """`download_and_prepare`, silently, and with an `OSError` if TensorFlow cannot write a file."""
+    with contextlib.redirect_stdout(io.StringIO()):
         try:
             builder.download_and_prepare(download_config=tfds.download.DownloadConfig(try_download_gcs=False))
-        except tf.errors.OpError as error:
-            raise OSError(f"cannot prepare the data in {builder.data_dir}: {error.message}") from None
-    if not builder.info.splits:  # another process prepared it after this builder was made
-        builder.info.read_from_directory(builder.data_dir)
+        except (tf.errors.OpError, RuntimeError) as error:
+            cause = error.__cause__ or error  # TFDS wraps what it meets while it writes a split
+            if not isinstance(cause, tf.errors.OpError | OSError):
+                raise
+            raise OSError(str(cause)) from None

@@ -168,11 +168,10 @@ class Dataset:
         height, width = np.broadcast_to(size, 2).tolist()
         if (height, width) == split.pixels.shape[1:3]:
             return split.pixels
-        check_size(f"the {self.name} data", len(split.ids), (height, width))
-        originals = self.originals or Originals.of(
-            {name: in_memory(image, name) for name, image in zip(split.ids.tolist(), split.images, strict=True)}
-        )
-        return originals.read(split.ids.tolist(), (height, width))
+        ids = split.ids.tolist()
+        check_size(f"the {self.name} data", len(ids), (height, width))
+        originals = self.originals or Originals(lambda: zip(ids, map(in_memory, split.images, ids), strict=True))
+        return originals.read(ids, (height, width))
 
     @cached_property
     def fingerprint(self) -> str:

@@ -11,6 +11,8 @@ from tfp_robust.errors import InputError
 
 
 class Digits(ImageBuilder, skip_registration=True):  # type: ignore[call-arg]
+    """Built in, so it takes no source. An image's id is its row in scikit-learn's array."""
+
     def _list(self, source: Path | None) -> tuple[list[str], list[Example]]:
         if source is not None:
             raise InputError(f"digits is built in and takes no --data: say with --dataset what {source} holds")

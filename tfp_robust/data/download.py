@@ -1,47 +1,33 @@
 """Downloads that are whole and checked, or absent."""
 
-import errno
-import hashlib
-import http.client
-import urllib.request
+import logging
 from collections.abc import Callable
 from pathlib import Path
 
+import pooch
+from requests import RequestException
+
+from tfp_robust.core.cache import writing_to_cache
 from tfp_robust.errors import InputError
-from tfp_robust.files import atomic, locked
+from tfp_robust.files import locked
 
-TIMEOUT_SECONDS = 15
-
-
-def _check(path: Path, md5: str, name: object) -> None:
-    with path.open("rb") as stream:
-        found = hashlib.file_digest(stream, "md5").hexdigest()
-    if found != md5:
-        raise InputError(f"{name} has the MD5 checksum {found} instead of {md5}: it is damaged or another file")
+pooch.get_logger().setLevel(logging.WARNING)
 
 
 def download(url: str, checksums: dict[str, str], folder: Path, progress: Callable[[float], None]) -> Path:
-    """Fetch from `url` those of the files in `checksums` that `folder` lacks, and check all of them."""
-    with locked(folder):
-        for index, (name, md5) in enumerate(checksums.items()):
-            if (folder / name).exists():
-                _check(folder / name, md5, folder / name)
-                continue
-            with atomic(folder / name) as scratch:
-                with scratch.open("wb") as stream:
-                    try:
-                        with urllib.request.urlopen(url + name, timeout=TIMEOUT_SECONDS) as response:
-                            while block := response.read(2**20):
-                                stream.write(block)
-                                progress(
-                                    (index + stream.tell() / (stream.tell() + (response.length or 0))) / len(checksums)
-                                )
-                    except (OSError, http.client.HTTPException) as error:
-                        if getattr(error, "errno", None) == errno.ENOSPC:
-                            raise
-                        raise InputError(
-                            f"cannot download {name} ({error}): get {', '.join(checksums)} from {url} "
-                            f"and put them in {folder}, or pass --data PATH"
-                        ) from None
-                _check(scratch, md5, url + name)
+    """Fetch from `url` each file that `folder` lacks or holds damaged. `checksums` has their MD5 sums, by name."""
+    with writing_to_cache(), locked(folder):
+        for unfinished in folder.glob("tmp*"):  # what pooch leaves when it is killed
+            unfinished.unlink()
+        for done, (name, md5) in enumerate(checksums.items()):
+            progress(done / len(checksums))
+            try:
+                pooch.retrieve(url + name, f"md5:{md5}", name, folder)
+            except RequestException as error:
+                raise InputError(
+                    f"cannot download {name} ({type(error).__name__}), which is missing or damaged: "
+                    f"get {', '.join(checksums)} from {url} and put them in {folder}, or pass --data PATH"
+                ) from None
+            except ValueError:
+                raise InputError(f"{url}{name} lacks the MD5 checksum {md5}: it is damaged or another file") from None
     return folder

@@ -2,6 +2,7 @@
 
 import logging
 import re
+import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -60,7 +61,9 @@ def _has_splits(paths: Sequence[tuple[str, ...]]) -> bool:
 
 def _classes(source: Path, folders: Sequence[tuple[str, ...]], has_splits: bool) -> list[str]:
     if has_splits:
-        names = {path[1] for path in folders if len(path) == 2 and path[0].lower() in SPLIT_NAMES}
+        class_folders = sorted(path for path in folders if len(path) == 2 and path[0].lower() in SPLIT_NAMES)
+        _check_spelling(source, class_folders)
+        names = {name for _, name in class_folders}
     else:
         names = {path[0] for path in folders}
     classes = sorted(names, key=_natural)
@@ -73,6 +76,16 @@ def _classes(source: Path, folders: Sequence[tuple[str, ...]], has_splits: bool)
             "call them train, validation and test, with one folder per class in each"
         )
     return classes
+
+
+def _check_spelling(source: Path, class_folders: Sequence[tuple[str, ...]]) -> None:
+    """`train/cat` and `test/Cat` would be two classes, and would shift the numbers of all that follow."""
+    spellings: dict[str, tuple[str, str]] = {}
+    present = set(class_folders)
+    for split, name in class_folders:
+        first_split, first = spellings.setdefault(unicodedata.normalize("NFC", name).casefold().strip(), (split, name))
+        if (split, first) not in present and (first_split, name) not in present:
+            raise InputError(f"{first_split}/{first} and {split}/{name} in {source} spell one class in two ways")
 
 
 def _check_name(name: str, origin: str) -> None:

@@ -10,7 +10,8 @@ from PIL import Image
 
 from tfp_robust.core.arrays import spill
 from tfp_robust.data.dataset import SPLIT_NAMES, Dataset, Split
-from tfp_robust.data.images import Originals, decode, open_image, upright_size
+from tfp_robust.data.depth import deep_samples
+from tfp_robust.data.images import Originals, open_image, upright_size
 from tfp_robust.data.sources import File, list_files, wrapping_folders
 from tfp_robust.errors import InputError
 from tfp_robust.files import digest_arrays
@@ -60,14 +61,17 @@ def _pairs(source: Path) -> dict[str, dict[str, tuple[File, File]]]:
     return pairs
 
 
-def _values(image: Image.Image, origin: str, colors: Sequence[str]) -> np.ndarray:
+def _values(image: Image.Image, mask: File, colors: Sequence[str]) -> np.ndarray:
     """A mask's numbers: its grey values or palette indices, or else its colours' places among `colors`."""
+    origin = mask.origin
     if image.mode == "F":
         raise InputError(f"the mask {origin} has floating-point values: save it with integers")
     if not colors and len(image.getbands()) == 1:
         return np.asarray(image).astype(np.int32)
     red, green, blue = np.moveaxis(np.asarray(image.convert("RGB"), np.int32), -1, 0)
     if not colors:
+        if (samples := deep_samples(mask)) is not None:  # Pillow gives only their high bytes
+            red, green, blue = np.moveaxis(samples[..., :3].astype(np.int32), -1, 0)
         if np.any(red != green) or np.any(red != blue):
             raise InputError(f"the mask {origin} has colours and no palette: list them in the setting 'colors'")
         return red
@@ -115,12 +119,17 @@ def load(
     colors: Sequence[str] = (),
     progress: Callable[[float], None] = lambda share: None,
 ) -> Dataset:
-    """All frames take the proportions of the first training frame, with a longer side of `size`."""
+    """The frames of a folder or zip, with masks int16 `[n, height, width]` as their labels.
+
+    All frames take the proportions of the first training frame, with a longer side of `size`. A mask's value is a place
+    in `classes`, or is `void`. Masks in colour need `colors`: the colour of each value, as `#rrggbb`.
+    """
     pairs = _pairs(Path(source).expanduser())
     height, width = upright_size(next(iter(pairs["train"].values()))[0])
     shape = max(round(size * height / max(width, height)), 4), max(round(size * width / max(width, height)), 4)
     if (count := sum(map(len, pairs.values()))) * shape[0] * shape[1] > MAX_PIXELS:
         raise InputError(f"{count:,} frames of {shape[1]}x{shape[0]} are past the limit of {MAX_PIXELS:,} pixels")
+    originals = Originals({key: frame for split in pairs.values() for key, (frame, _) in split.items()}.items)
     masks: dict[str, np.ndarray] = {}
     palette: dict[int, list[int]] = {}
 
@@ -128,11 +137,11 @@ def load(
         for key, (frame, mask) in pairs[split].items():
             painted = open_image(mask)
             _check_mask(painted, mask, frame)
-            masks[key] = _labels(_values(painted, mask.origin, colors), mask.origin, shape, len(classes), void)
+            masks[key] = _labels(_values(painted, mask, colors), mask.origin, shape, len(classes), void)
             if painted.mode == "P" and not colors:
                 _check_palette(painted, mask.origin, palette)
             progress(len(masks) / count)
-            yield (pixels := decode(frame, shape)), 0, key, digest_arrays(pixels)
+            yield (pixels := originals.decode(frame, shape)), 0, key, digest_arrays(pixels)
 
     train, validation, test = Dataset.completed(name, {split: Split.of(read(split)) for split in pairs})
     splits = [replace(s, labels=np.stack([masks[key] for key in s.ids.tolist()])) for s in (train, validation, test)]
@@ -144,7 +153,6 @@ def load(
             )
     if void < len(classes) and not any(np.any(split.labels == len(classes) - 1) for split in splits):
         raise InputError(f"no mask has the last class, {classes[-1]!r}: leave void ({void}) out of --classes")
-    originals = Originals.of({key: frame for split in pairs.values() for key, (frame, _) in split.items()})
     return Dataset(name, tuple(classes), splits[0], splits[1], splits[2], originals=originals)
 
 

@@ -1,19 +1,25 @@
 """The files of a folder or zip archive, seen alike."""
 
+import io
 import os
 import posixpath
 import zipfile
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path, PurePosixPath
 
+from PIL import Image, ImageFile
+
 from tfp_robust.errors import InputError
 
 IMAGE_SUFFIXES = {".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
+FORMATS = ("BMP", "GIF", "JPEG", "PNG", "PPM", "TIFF", "WEBP")
 SYSTEM_FILES = {"__macosx", "thumbs.db", "desktop.ini", "@eadir", "$recycle.bin"}
 MAX_FILE_BYTES = 2**29
+UTF8_FLAG = 0x800
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,9 +46,25 @@ class File:
             raise InputError(f"cannot read {self.origin}: {error}") from None
 
 
+@contextmanager
+def opened(file: File) -> Iterator[ImageFile.ImageFile]:
+    """The image in `file`, with only its header decoded. A failure to decode it in this block names the file."""
+    content = file.read()
+    try:
+        yield Image.open(io.BytesIO(content), formats=FORMATS)
+    except Image.UnidentifiedImageError:
+        raise InputError(f"{file.origin} is damaged, or is not an image of a kind that can be read") from None
+    except (InputError, MemoryError):
+        raise
+    except Exception as error:  # Pillow fails in a different way for each kind of damage
+        raise InputError(f"cannot decode {file.origin}: {error}") from None
+
+
 def list_files(source: Path) -> list[File]:
     """The files in a folder or zip, in order of name, without hidden and system files. Any other file lists itself."""
-    return sorted((entry for entry in _entries(source) if isinstance(entry, File)), key=lambda file: file.path.parts)
+    # Of two entries of a zip with one name, the later counts, as it does when the zip is unpacked.
+    files = {entry.path.parts: entry for entry in _entries(source) if isinstance(entry, File)}
+    return [files[path] for path in sorted(files)]
 
 
 def list_folders(source: Path) -> set[PurePosixPath]:
@@ -93,6 +115,9 @@ def _unzip(source: Path) -> Iterator[File | PurePosixPath]:
         raise InputError(f"{source} is not a whole zip archive") from None
     for entry in archive.infolist():
         name = entry.filename.replace("\\", "/")
+        if not entry.flag_bits & UTF8_FLAG:
+            with suppress(UnicodeError):  # macOS and Linux tools write UTF-8 names without saying so
+                name = name.encode("cp437").decode()
         path = PurePosixPath(name.lstrip("/"))
         # An archive need not list a folder that has something in it.
         yield from (folder for folder in path.parents if not any(map(_is_clutter, folder.parts)))
