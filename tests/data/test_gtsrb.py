@@ -69,6 +69,7 @@ def test_labels_as_people_save_them(official, text):
         (LABELS.replace(";2\n", ";\n"), r"GT-final_test\.csv, line 3 \(00001\)"),
         (LABELS.replace(";2\n", ";43\n"), "'43' is not a class"),
         (LABELS + "00000.ppm;9;3\n", "label 3 here and 12 elsewhere"),
+        (LABELS.replace(";2\n", ";9;2\n"), "line 3 has more cells"),
         ("a;b\n1;2\n", "no header"),
     ],
 )

@@ -45,6 +45,7 @@ def test_folder_zip_and_json_give_the_same_stratified_split(table, tmp_path):
         (lambda table: table["data"][3].pop(), "chip 3: its data"),
         (lambda table: table["data"][3].__setitem__(0, 256), "chip 3: its data"),
         (lambda table: table["labels"].__setitem__(5, None), "chip 5: the label None"),
+        (lambda table: table["locations"][7].__setitem__(0, float("nan")), "chip 7: the location"),
     ],
 )
 def test_damaged_json_is_named(table, tmp_path, damage, message):

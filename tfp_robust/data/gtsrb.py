@@ -101,6 +101,8 @@ def _read_labels(file: File) -> Iterator[tuple[str, str, int]]:
             names = [re.sub(r"[ _-]", "", cell.lower()).replace("path", "filename") for cell in cells]
             header = names if {"classid", "filename"} <= set(names) else []
         elif any(cells):
+            if any(cells[len(header) :]):  # a stray cell would put another column's number under ClassId
+                raise InputError(f"{where} has more cells than the header")
             row = dict(zip(header, cells, strict=False))
             name = PureWindowsPath(row.get("filename", "")).stem
             yield where, name, _label(row.get("classid", ""), f"{where} ({name})")

@@ -76,6 +76,8 @@ def _from_json(file: File) -> Iterator[Example]:
                 raise ValueError("its data is not 1,200 whole numbers from 0 to 255")
             if label not in (0, 1, "0", "1"):
                 raise ValueError(f"the label {label!r} is neither 0 nor 1")
+            if np.shape(location) != (2,) or not np.isfinite(np.array(location, float)).all():
+                raise ValueError(f"the location {location!r} is not a longitude and a latitude")
             longitude, latitude = location
             image = in_memory(pixels.astype(np.uint8).reshape(3, 20, 20).transpose(1, 2, 0), where)
             yield _example(int(label), scene, longitude, latitude, image)
