@@ -1,0 +1,94 @@
+"""A TensorFlow SavedModel, called through its serving signature."""
+
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import tensorflow as tf
+from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
+from tensorflow.python.framework.convert_to_constants import _run_inline_graph_optimization
+from tensorflow.python.ops.handle_data_util import copy_handle_data
+
+from tfp_robust.adapters import tracing
+from tfp_robust.adapters.guard import graphs, refusing
+from tfp_robust.adapters.interface import WAY_ROUND, Foreign
+from tfp_robust.errors import InputError, blamed_on
+from tfp_robust.files import digest, digest_files, read_json
+from tfp_robust.models import exporting
+
+GRAPH = "saved_model.pb"
+
+
+def recognizes(path: Path) -> bool:
+    """Whether `path` is a SavedModel's folder, its `saved_model.pb`, or a folder of numbered versions."""
+    return _folder(path) is not None
+
+
+def read(path: Path) -> Foreign:
+    """Open the SavedModel at `path`, or its newest version as TensorFlow Serving would take it."""
+    folder = _folder(path) or path
+    card = read_json(folder / exporting.CARD, version=exporting.FORMAT) if (folder / exporting.CARD).exists() else None
+    with blamed_on(f"{folder} cannot be read as a SavedModel"):
+        foreign = _serving(_load(folder), folder)
+    files = filter(Path.is_file, [folder / GRAPH, folder / exporting.CARD, *folder.glob("variables/variables.*")])
+    fingerprint = digest({file.relative_to(folder).as_posix(): digest_files(file) for file in files})
+    if card is None:
+        return replace(foreign, fingerprint=fingerprint)
+    numbers = [str(number) for number in range(len(card["classes"]))]
+    classes = None if card.get("wrapped") and card["classes"] == numbers else tuple(card["classes"])
+    return replace(foreign, fingerprint=fingerprint, card=card, outputs="probabilities", classes=classes)
+
+
+def _folder(path: Path) -> Path | None:
+    if not path.is_dir():
+        return path.parent if path.name == GRAPH else None
+    if (path / GRAPH).exists():
+        return path
+    versions = [version for version in path.iterdir() if version.name.isdecimal() and (version / GRAPH).exists()]
+    return max(versions, key=lambda version: int(version.name), default=None)
+
+
+def _load(folder: Path) -> Any:
+    """Load a copy of the graph, which is thus the one that was checked. TensorFlow would take `sm [v1]` for a glob."""
+    found = SavedModel.FromString((folder / GRAPH).read_bytes()).meta_graphs
+    serving = [graph for graph in found if list(graph.meta_info_def.tags) == ["serve"]] or found
+    if len(serving) != 1:
+        raise InputError(f"{folder} has {len(serving)} graphs, and not one for serving: {WAY_ROUND}")
+    with refusing(folder):
+        checked = graphs.checked(serving[0])
+    with tempfile.TemporaryDirectory() as copy:
+        Path(copy, GRAPH).write_bytes(
+            SavedModel(saved_model_schema_version=1, meta_graphs=[checked]).SerializeToString()
+        )
+        Path(copy, "variables").symlink_to((folder / "variables").resolve(), target_is_directory=True)
+        return tf.saved_model.load(copy)
+
+
+def _serving(loaded: Any, folder: Path) -> Foreign:
+    names = list(loaded.signatures)
+    if "serving_default" not in names and len(names) != 1:
+        raise InputError(f"{folder} has no serving_default signature: {WAY_ROUND}")
+    signature = loaded.signatures["serving_default" if "serving_default" in names else names[0]]
+    count = len(signature.inputs) - len(signature.captured_inputs)
+    if count != 1:
+        raise InputError(f"{folder} has {count} inputs: pass a callable that takes only images")
+    spec = tf.TensorSpec.from_tensor(signature.inputs[0])
+    if not (spec.dtype.is_floating or spec.dtype.is_integer):
+        raise InputError(f"{folder} takes {spec.dtype.name} inputs, not pixels: save a signature that takes images")
+    # With its nested calls inlined, the graph shows what goes into the last activation and what reads the input.
+    flat = _run_inline_graph_optimization(signature, lower_control_flow=False, aggressive_inlining=True)
+
+    def run(images: tf.Tensor, owner: Any = loaded) -> Any:  # the signature does not keep its variables alive
+        graph = tf.compat.v1.get_default_graph()
+        for variable in signature.variables:
+            graph.watch_variable(variable)  # so that an export saves it
+        values = [images, *map(graph.capture, signature.captured_inputs)]
+        inputs = {tensor.name: value for tensor, value in zip(signature.inputs, values, strict=True)}
+        outputs = tf.graph_util.import_graph_def(flat, inputs, [tensor.name for tensor in signature.outputs])
+        for loop in (op for op in graph.get_operations() if op.type == "While"):
+            for before, after in zip(loop.inputs, loop.outputs, strict=True):
+                copy_handle_data(before, after)  # a loop's gradient needs the shapes of the variables that it reads
+        return tf.nest.pack_sequence_as(signature.structured_outputs, outputs)
+
+    return tracing.compiled(run, spec)
