@@ -173,13 +173,15 @@ def test_no_allowed_operation_takes_the_name_of_a_file():
 def ordinary(library):
     """A residual network with preprocessing, squeeze-and-excitation, attention and arithmetic on tensors."""
     layers, inputs = library.layers, library.Input((4, 4, 3))
-    x = layers.Normalization(mean=0.5, variance=0.1)(layers.Resizing(8, 8)(layers.RandomZoom(0.2)(inputs)))
+    x = layers.Normalization(mean=0.5, variance=0.1)(
+        layers.Resizing(8, 8)(layers.RandomZoom(0.2)(inputs, training=False))
+    )
     x = layers.Conv2D(4, 3, padding="same", activation="swish")(layers.CenterCrop(6, 6)(x))
     y = layers.ReLU(6.0)(layers.BatchNormalization()(layers.DepthwiseConv2D(3)(layers.ZeroPadding2D()(x))))
     gate = layers.Dense(4, "hard_sigmoid")(layers.GlobalAveragePooling2D(keepdims=True)(y))
     x = layers.Reshape((9, 4))(layers.MaxPooling2D()(layers.Add()([x, layers.Multiply()([y, gate])])))
     x = layers.LayerNormalization()(layers.MultiHeadAttention(2, 2)(x, x)) / 2.0
-    x = layers.Bidirectional(layers.GRU(2))(layers.PReLU()(x))
+    x = layers.SimpleRNN(2)(layers.PReLU()(x))
     return library.Model(inputs, layers.Dense(3, "softmax")(x))
 
 

@@ -57,12 +57,21 @@ def _load(folder: Path) -> Any:
         raise InputError(f"{folder} has {len(serving)} graphs, and not one for serving: {WAY_ROUND}")
     with refusing(folder):
         checked = graphs.checked(serving[0])
+    _drop_unsaved_gradients(checked.graph_def)
     with tempfile.TemporaryDirectory() as copy:
         Path(copy, GRAPH).write_bytes(
             SavedModel(saved_model_schema_version=1, meta_graphs=[checked]).SerializeToString()
         )
         Path(copy, "variables").symlink_to((folder / "variables").resolve(), target_is_directory=True)
         return tf.saved_model.load(copy)
+
+
+def _drop_unsaved_gradients(graph: tf.compat.v1.GraphDef) -> None:
+    """Keras 2 saves only the name of a custom gradient, such as that of swish. Take the true gradient in its place."""
+    saved = {gradient.registered_op_type.encode() for gradient in graph.library.registered_gradients}
+    for node in [*graph.node, *(node for function in graph.library.function for node in function.node_def)]:
+        if "_gradient_op_type" in node.attr and node.attr["_gradient_op_type"].s not in saved:
+            del node.attr["_gradient_op_type"]
 
 
 def _serving(loaded: Any, folder: Path) -> Foreign:

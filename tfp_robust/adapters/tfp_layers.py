@@ -14,11 +14,10 @@ from typing import Any
 import h5py
 import tensorflow as tf
 import tensorflow_probability as tfp
+from tensorflow_probability import distributions as tfd
 
 from tfp_robust.adapters import embedded_code
 from tfp_robust.adapters.guard import Refused
-
-tfd = tfp.distributions
 
 VARIATIONAL = re.compile(r"(Dense|Conv[123]D)(Flipout|Reparameterization)|DenseLocalReparameterization")
 HEADS = ("CategoricalMixtureOfOneHotCategorical", "DistributionLambda", "IndependentBernoulli", "OneHotCategorical")
