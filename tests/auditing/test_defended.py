@@ -7,7 +7,7 @@ import tensorflow as tf
 
 import tfp_robust
 from tfp_robust import defenses
-from tfp_robust.adapters.target import open_model, trained_here
+from tfp_robust.adapters.opening import open_model, trained_here
 from tfp_robust.attacks import PGD, Threat
 from tfp_robust.core.predictor import Predictor
 from tfp_robust.data import to_unit

@@ -11,9 +11,10 @@ import tensorflow as tf
 import tf_keras
 
 from tfp_robust import audit, models
-from tfp_robust.adapters import feeding
 from tfp_robust.adapters.feed import Feed
-from tfp_robust.adapters.target import as_predictor, input_shape, open_model
+from tfp_robust.adapters.opening import open_model
+from tfp_robust.adapters.sizing import fit, input_shape
+from tfp_robust.adapters.target import as_predictor
 from tfp_robust.api.auditing import plain_name
 from tfp_robust.attacks.objectives import CrossEntropy, ascent
 from tfp_robust.core.predictor import Predictor
@@ -70,7 +71,7 @@ def test_channels_may_come_first(linear):
 def test_images_are_fitted_to_the_model_before_any_attack(linear):
     model = open_model(keras.Sequential([keras.Input((5, 12)), keras.layers.Flatten(), keras.layers.Dense(10)]))
     red = np.zeros((2, 8, 8, 3), np.float32) + np.float32([1, 0, 0])
-    fitted = feeding.fit(red, input_shape(model, Feed()))
+    fitted = fit(red, input_shape(model, Feed()))
     np.testing.assert_allclose(fitted, np.full((2, 5, 12, 1), 0.299), atol=1e-6)
     assert as_predictor(model, fitted, np.array([0, 1]), Feed())(fitted).shape == (1, 2, 10)
 

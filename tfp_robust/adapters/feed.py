@@ -10,8 +10,8 @@ from pydantic import AfterValidator, BeforeValidator
 
 from tfp_robust.core.options import Option, items, options
 
-MAX_SIDE = 2048
-"""The largest height or width that a user's model is audited at."""
+MAX_SIDE = 1024
+"""The largest height or width that a user's model is given, unless it declares more."""
 
 
 def _range(value: object) -> tuple[float, float]:
@@ -72,6 +72,7 @@ def _names_in(text: str) -> list[Any]:
     return json.loads(written) if re.match(r'\[\s*["\d]', written) else written.splitlines()
 
 
+PREPROCESSING = ("input_range", "mean", "std", "channels")
 Outputs = Literal["logits", "probabilities", "sigmoid"]
 
 
@@ -120,10 +121,27 @@ class Feed:
         bool, Option("", "vouch for the feeding and the class order, even if another fits the images better")
     ] = False
 
+    @property
+    def preprocessing(self) -> "Feed":
+        """This feed with nothing but what changes the values of pixels."""
+        return Feed(**{name: getattr(self, name) for name in PREPROCESSING})
+
+    @property
+    def described(self) -> str:
+        """The preprocessing in words."""
+        parts = [
+            f"{'grey' if self.channels == 'grey' else self.channels.upper()} from {numbers(self.input_range, ' to ')}"
+        ]
+        if self.mean != Feed.mean:
+            parts.append(f"less {numbers(self.mean, ', ')}")
+        if self.std != Feed.std:
+            parts.append(f"divided by {numbers(self.std, ', ')}")
+        return "; ".join(parts)
+
     def options_against(self, other: "Feed") -> str:
         """The options that turn the preprocessing of `other` into this one, for the command line and for Python."""
         flags, arguments = [], []
-        for name in ("input_range", "mean", "std", "channels"):
+        for name in PREPROCESSING:
             value = getattr(self, name)
             if value != getattr(other, name):
                 text = value if isinstance(value, str) else numbers(value)
@@ -141,7 +159,3 @@ def _in_python(value: str | tuple[float, ...]) -> str:
     if isinstance(value, str):
         return repr(value)
     return numbers(value) if len(value) == 1 else f"({numbers(value, ', ')})"
-
-
-InputRange = Annotated[tuple[float, float], BeforeValidator(_range)]
-Channels = Annotated[Literal["rgb", "bgr", "grey"], BeforeValidator(lambda text: str(text).lower().replace("ay", "ey"))]

@@ -1,136 +1,209 @@
-"""Any model as the predictors that an audit needs."""
+"""Any model as a `Predictor`, once labelled images have shown that it is fed and read rightly."""
 
-import os
 from collections.abc import Callable
-from dataclasses import replace
-from pathlib import Path
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from tfp_robust import catalog, models
-from tfp_robust.adapters import feeding, foreign
+from tfp_robust import catalog
+from tfp_robust.adapters import misfeeding, predictors
+from tfp_robust.adapters.calling import Caller, preprocess
+from tfp_robust.adapters.class_order import Names, known_orders
 from tfp_robust.adapters.feed import Feed
-from tfp_robust.adapters.foreign import Foreign
-from tfp_robust.core.arrays import Array
+from tfp_robust.adapters.interface import Foreign
+from tfp_robust.adapters.opening import Bare, Model, class_names, is_ours, open_model, trained_here, undefended
+from tfp_robust.adapters.outputs import read_outputs
+from tfp_robust.adapters.sizing import canonical_order, declared_shape, input_shape, size_text
+from tfp_robust.adapters.trials import Probe
+from tfp_robust.core.arrays import Array, Lazy, batches, take
 from tfp_robust.core.predictor import Facts, Predictor
 from tfp_robust.defenses import Defended
-from tfp_robust.errors import InputError
-from tfp_robust.models.network import Network
+from tfp_robust.errors import InputError, blamed_on
+from tfp_robust.files import digest
+from tfp_robust.models import TrainedModel
+from tfp_robust.quiet import prepare_devices
 
-Model = Network | Predictor | Foreign | Defended
-
-
-def open_model(model: Any, shape: feeding.Shape | None = None) -> Model:
-    """`shape` is that of one input, for a model that declares none."""
-    if isinstance(model, Defended):
-        return replace(model, model=open_model(model.model, shape))
-    if isinstance(model, str | Path):
-        path = Path(model).expanduser()
-        model = models.load(path) if (path / "model.json").exists() else foreign.read(path)
-    if isinstance(model, models.TrainedModel):
-        return model.network
-    if not isinstance(model, Model):
-        if not callable(model):
-            raise InputError(f"the model is a {type(model).__name__}: give a path, a Keras model or a callable")
-        model = foreign.wrap(model)
-    return replace(model, shape=shape) if isinstance(model, Foreign) and model.shape is None else model
+ORDER_IMAGES = 20_000
+"""The class order is checked on at most so many images."""
+NOISY_CALLS = 4
+"""Calls of a random model that are averaged while it is probed."""
+SEED = (0, 0)
 
 
-def is_ours(model: Model) -> bool:
-    """Whether it is known to take RGB in [0, 1]."""
-    model = model.bare if isinstance(model, Defended) else model
-    return not isinstance(model, Foreign) or model.card is not None
+@dataclass(frozen=True)
+class Adapted:
+    """A model that is ready to be judged.
 
-
-def trained_here(model: Model) -> bool:
-    """Whether it is known not to have seen our validation images."""
-    return model.card is not None and not model.card.get("wrapped") if isinstance(model, Foreign) else True
-
-
-def input_shape(model: Model, feed: Feed) -> feeding.Shape:
-    """The height, width and channels of the images that `model` takes. None stands for any."""
-    if isinstance(model, Defended):
-        return input_shape(model.model, feed)
-    if isinstance(model, Network):
-        return model.image_shape
-    height, width, channels = feeding.image_shape(model.shape if isinstance(model, Foreign) else None)
-    return height, width, channels or (1 if feed.channels == "grey" else None)
-
-
-def eager(fed: feeding.Fed, calls: int) -> Predictor:
-    """Tracing a stranger's code would fail on NumPy, or freeze its noise. `py_function` keeps it eager."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    threads = tf.config.threading.get_inter_op_parallelism_threads() or int(os.getenv("TF_NUM_INTEROP_THREADS", 0))
-    if (threads or cores) == 1:  # a compiled model inside `py_function` would wait for that one thread for ever
-        raise InputError("auditing this model needs two of TensorFlow's threads: set TF_NUM_INTEROP_THREADS=2")
-
-    def run(images: tf.Tensor) -> tf.Tensor:
-        # The zero gives a gradient of the right shape to a model that has none.
-        return tf.concat([fed(images) for _ in range(calls)], axis=0) + 0 * tf.reduce_sum(images)
-
-    def sample(images: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
-        return tf.ensure_shape(tf.py_function(run, [images], tf.float32), [calls * fed.draws, None, *fed.answer])
-
-    return Predictor(sample, eager=True)
-
-
-def check_feed(model: Model, feed: Feed) -> None:
-    if is_ours(model) and feed != Feed():
-        raise InputError("this model takes RGB in [0, 1]: leave out the input range and the channels")
-
-
-def as_predictor(
-    model: Any,
-    images: Array,
-    labels: np.ndarray,
-    feed: Feed = Feed(),  # noqa: B008
-    random: bool | None = None,
-    run: Callable[[feeding.Fed, int], Predictor] = eager,
-) -> Predictor:
-    """Any model as a predictor, once `images` have shown that it is fed rightly and has a score for each label.
-
-    The images are at the model's size. The labels are classes `[n]`, or for a segmenter masks `[n, height, width]`.
+    Attributes:
+        predictor: Its logit number `label` belongs to that label, whatever the model's own order.
+        audited: What it is and how it is run, in words. A record holds this under the key "audited".
     """
-    model, frames = open_model(model), labels.ndim > 1
-    if isinstance(model, Defended):
-        model.defense.check(images[:16])
-        inner = as_predictor(model.model, images, labels, feed, random, run)
-        if inner.facts.random and model.defense.random and not (inner.facts.undefended or inner).varies(images):
-            raise InputError("the model is meant to be random, but without its defense two calls give the same")
-        return model.defense(inner)
-    check_feed(model, feed)
-    if isinstance(model, Network):
-        if frames and (model.kind not in catalog.SEGMENTERS or model.image_shape != images.shape[1:]):
-            raise InputError(f"{model.kind} is no segmenter for frames of the shape {images.shape[1:]}")
-        if not frames and model.kind in catalog.SEGMENTERS:
-            raise InputError(f"{model.kind} is a segmenter: score it with tfp_robust.score_segmenter")
-        return _checked(model.predictor(draws=1), images, labels)
+
+    predictor: Predictor
+    audited: dict[str, str]
+
+
+@dataclass(frozen=True)
+class _Runnable:
+    predictor: Predictor  # in the model's own class order, without defenses
+    logits: Callable[[tf.Tensor, Feed], tf.Tensor]  # one eager call, under any feed
+    outputs: str = "logits"
+
+
+def as_predictor(model: Any, images: Array, labels: np.ndarray, feed: Feed = Feed()) -> Predictor:  # noqa: B008
+    """Any model as a predictor. An outside model goes through `adapt`, and one of ours is taken at its word.
+
+    Args:
+        model: whatever `tfp_robust.audit` takes.
+        images: `[n, height, width, channels]` in [0, 1], at the model's size.
+        labels: classes `[n]`, or for a segmenter masks `[n, height, width]` with -1 for void.
+        feed: what the user says of the model.
+    """
+    model = open_model(model)
+    bare = undefended(model)
+    if isinstance(bare, Foreign) or feed != Feed():
+        return adapt(model, images, labels, feed).predictor
+    prepare_devices()
+    predictor = _ours(bare, images, labels)
+    _class_count(predictor, images, labels)
+    return _defended(model, predictor, images)
+
+
+def adapt(
+    model: Any, images: Array, labels: np.ndarray, feed: Feed, names: Names | None = None, *, graph: bool = False
+) -> Adapted:
+    """Find out how to read a model's outputs and classes, and stop with an `InputError` if it seems to be fed wrongly.
+
+    The first four arguments are those of `as_predictor`. Give all the labelled images that are at hand. `names` has
+    the name of each label, if labels are more than numbers. With `graph`, the predictor can be saved.
+    """
+    prepare_devices()
+    model = open_model(model)
+    bare = undefended(model)
+    _check_feed(model, feed, images)
+    runnable = (
+        _outside(bare, images, labels, feed, graph) if isinstance(bare, Foreign) else _inside(bare, images, labels)
+    )
+    own, count = class_names(model), _class_count(runnable.predictor, images, None if names else labels)
+    orders = known_orders(count, names, own, feed.classes)
+    if labels.ndim > 1:
+        orders = {"that of the masks": np.arange(count)}
+
+    random = runnable.predictor.varies(images)
+    _defended(model, runnable.predictor, images)  # a faulty defense must not be taken for a wrong feeding
+    rows = canonical_order(images, labels if labels.ndim == 1 else None)[:ORDER_IMAGES]
+    probe = Probe(runnable.logits, take(images, rows), labels[rows], orders, NOISY_CALLS if random else 1)
+    if not feed.trust_feeding and not is_ours(model):
+        _refuse_misfeeding(model, probe, feed, names)
+    trial = probe.trial(feed, any_order=not feed.trust_feeding)
+    misfeeding.refuse_misordering(probe, trial, names)
+
+    known = feed.classes or own
+    classes = tuple(known[output] for output in trial.order) if known else None
+    meant = runnable.predictor.facts.random if feed.random is None else feed.random
+    facts = replace(runnable.predictor.facts, shape=images.shape[1:], classes=classes, random=meant)
+    predictor = predictors.rearranged(runnable.predictor, trial.order, facts, random)
+    vouched = "; the user vouches for it, so no other was tried" if feed.trust_feeding else ""
+    audited = {
+        "Fingerprint": predictor.facts.fingerprint or "none, as the model is a Python object",
+        "Image size": f"{size_text(images.shape[1:])}, {_size_source(model, feed)}",
+        "Feeding": replace(feed, channels="grey" if images.shape[3] == 1 else feed.channels).described + vouched,
+        "Outputs": runnable.outputs,
+        "Class order": f"{'as given, ' if feed.classes else ''}{trial.known_order}{vouched}",
+    }
+    return Adapted(_defended(model, predictor, images), audited)
+
+
+def _check_feed(model: Model, feed: Feed, images: Array) -> None:
+    input_shape(model, feed)
+    if is_ours(model) and (feed.preprocessing != Feed() or feed.outputs):
+        raise InputError("this model takes RGB in [0, 1]: leave out the input range, mean, std, channels and outputs")
+    if max(len(feed.mean), len(feed.std)) not in (1, images.shape[3]):
+        raise InputError("give one value each for --mean and --std, as the model does not take three channels")
+
+
+def _size_source(model: Model, feed: Feed) -> str:
+    if None not in declared_shape(model)[:2]:
+        return "as the model declares"
+    return "as given" if feed.image_size else "the images' own (their median, if they differ)"
+
+
+def _ours(model: Any, images: Array, labels: np.ndarray) -> Predictor:
     if isinstance(model, Predictor):
-        facts = replace(model.facts, random=random)
-        return _checked(Predictor(model.repeated(1).sample, eager=model.eager, facts=facts), images, labels)
-    kind = feeding.FedFrames if frames else feeding.Fed
-    fed = kind(model, feed, images)
-    if model.card and trained_here(model) and model.card["model"] in catalog.MODELS:
-        random = catalog.MODELS[model.card["model"]].random
-    once = _checked(run(fed, 1), images, labels)
-    if not is_ours(model):
-        feeding.refuse_misfeeding(model, feed, images, labels, kind)
-
-    def make(calls: int, redraw: Callable[[int], Predictor] | None = None) -> Predictor:
-        return Predictor((made := run(fed, calls)).sample, eager=made.eager, facts=Facts(random=random), redraw=redraw)
-
-    # A model that gives several draws, or their mean, is deployed as one call.
-    return make(1, make if once.varies(images) and fed.draws == 1 and model.card is None else None)
+        return model
+    network, frames = model.network if isinstance(model, TrainedModel) else model, labels.ndim > 1
+    if frames and (network.kind not in catalog.SEGMENTERS or network.image_shape != images.shape[1:]):
+        raise InputError(f"{network.kind} is no segmenter for frames of the shape {images.shape[1:]}")
+    if not frames and network.kind in catalog.SEGMENTERS:
+        raise InputError(f"{network.kind} is a segmenter: score it with tfp_robust.score_segmenter")
+    return network.predictor(draws=1)
 
 
-def _checked(predictor: Predictor, images: Array, labels: np.ndarray) -> Predictor:
-    if (classes := predictor(images[:1]).shape[-1]) > labels.max():
-        return predictor
+def _inside(model: Bare, images: Array, labels: np.ndarray) -> _Runnable:
+    """One of our models, or a user's `Predictor`, which is judged with the draws that it has."""
+    found = _ours(model, images, labels)
+    stream, facts = found.repeated(1), found.facts
+    if isinstance(model, TrainedModel):
+        facts = replace(facts, fingerprint=digest(model.fingerprint, model.network.kind, model.network.architecture))
+    redraw = None if found is model else found.with_draws
+    made = Predictor(
+        found.sample, eager=found.eager, facts=facts, redraw=redraw, varies=predictors.varies(stream, images)
+    )
+    return _Runnable(made, lambda batch, feed: stream(batch))
+
+
+def _outside(model: Foreign, images: Array, labels: np.ndarray, feed: Feed, graph: bool) -> _Runnable:
+    call = Caller(model, preprocess(tf.constant(images[batches(images)[0]]), feed), segmenter=labels.ndim > 1)
+    reading = read_outputs(call, feed, images)
+
+    def logits(batch: tf.Tensor, tried: Feed = feed) -> tf.Tensor:
+        return reading.logits(call(preprocess(batch, tried)))
+
+    def probed(batch: tf.Tensor, tried: Feed) -> tf.Tensor:
+        with blamed_on("the model fails on some of the images"):
+            return logits(batch, tried)
+
+    entry = catalog.MODELS.get(model.card["model"]) if model.card and trained_here(model) else None
+    facts = Facts(random=entry.random if entry else None, fingerprint=model.fingerprint)
+    # One call of our export is already the mean of its draws.
+    predictor = predictors.from_calls(logits, images, facts, redraws=model.card is None, graph=graph)
+    return _Runnable(predictor, probed, f"{reading.kind}, {reading.source}")
+
+
+def _class_count(predictor: Predictor, images: Array, labels: np.ndarray | None) -> int:
+    """How many classes the model has, which must be enough for the `labels`."""
+    count = predictor.sample(tf.constant(images[:1]), tf.constant(SEED)).shape[-1]
+    if labels is None or count > labels.max():
+        return count
     if labels.ndim > 1:
         frame = np.argmax(labels.max(axis=(1, 2)))
-        raise InputError(
-            f"mask {frame} has the value {labels.max()}: not one of the model's {classes} classes, nor void"
-        )
-    raise InputError(f"the model has {classes} classes, counted from 0, and there is a label {labels.max()}")
+        raise InputError(f"mask {frame} has the value {labels.max()}: not one of the model's {count} classes, nor void")
+    raise InputError(f"the model has {count} classes, counted from 0, and there is a label {labels.max()}")
+
+
+def _refuse_misfeeding(model: Model, probe: Probe, feed: Feed, names: Names | None) -> None:
+    """A defended model may have been trained on what its defenses make of images, so it gets a second chance."""
+
+    def defended(rows: np.ndarray) -> np.ndarray:
+        batch, layer = probe.images[rows], model
+        while isinstance(layer, Defended) and len(rows):
+            batch, layer = np.asarray(layer.defense.transform(tf.constant(batch), tf.constant(SEED))), layer.model
+        return batch
+
+    advice = misfeeding.advice(probe, feed, names)
+    if advice and isinstance(model, Defended):
+        advice = misfeeding.advice(replace(probe, images=Lazy(defended, len(probe.images))), feed, names)
+    if advice:
+        raise InputError(advice)
+
+
+def _defended(model: Model, bare: Predictor, images: Array) -> Predictor:
+    """`bare` behind the defenses of `model`."""
+    if not isinstance(model, Defended):
+        return bare
+    model.defense.check(images[:16])
+    if bare.facts.random and model.defense.random and not (bare.facts.undefended or bare).varies(images):
+        raise InputError("the model is meant to be random, but without its defense two calls give the same")
+    return model.defense(_defended(model.model, bare, images))

@@ -40,9 +40,8 @@ class OwnModelSettings(Feed, AuditSettings):  # `image_size` is the feed's
     def load_data(self, progress: Progress) -> Dataset:
         """The data at the preset's size. The images that are audited are read again at the model's."""
         with progress.job(f"Reading {self.dataset}") as update:
-            return load(
-                self.dataset, self.data, size=defaults(self.dataset, self.preset)["image_size"], progress=update
-            )
+            size = defaults(self.dataset, self.preset)["image_size"]
+            return load(self.dataset, self.data, size=size, for_training=False, progress=update)
 
     def spelled_out(self) -> Table:
         unset = [field.name for field in fields(Feed) if getattr(self, field.name) is None]

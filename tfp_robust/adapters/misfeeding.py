@@ -1,0 +1,182 @@
+"""Stop an audit whose model does far better under another feeding or class order, since its figures would be wrong."""
+
+import math
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from tfp_robust.adapters.class_order import Names, classes_option
+from tfp_robust.adapters.feed import Feed
+from tfp_robust.adapters.normalization import PER_IMAGE, fitted_feed, standardizing_feeds, usual_feeds
+from tfp_robust.adapters.trials import Probe, Trial
+from tfp_robust.errors import InputError
+
+MOST_IMAGES, FEWEST_IMAGES, MOST_PIXELS = 1024, 128, 2**22
+SCREENED_IMAGES = 128
+FEWEST_TO_FIT = 16
+CONFIRMING_CALLS = 32
+
+USUAL, FITTED = 0.2, 1 / 3
+"""The share of the errors, or of the loss, that a usual feed must remove, and that one made from the images must."""
+MARGINS = (0.25, 60.0)
+"""The median margin of a trained model lies between these. Inputs that are 255 times too small or large move it out."""
+
+VOUCH = "If it is right as it is, say so with --trust-feeding (in Python, trust_feeding=True)"
+
+
+class Suspect(NamedTuple):
+    """A feeding that may be the model's true one."""
+
+    trial: Trial
+    share: float  # of the errors or the loss that it must remove
+    probe: Probe  # whose images have been through the `step`
+    step: str | None = None  # a key of `PER_IMAGE`
+
+
+def advice(probe: Probe, feed: Feed, names: Names | None) -> str | None:
+    """A line that names the options, if another preprocessing than `feed` suits the model far better.
+
+    `names` has the name of each label, if labels are more than numbers.
+    """
+    count = min(max(MOST_PIXELS // math.prod(probe.images.shape[1:3]), FEWEST_IMAGES), MOST_IMAGES)
+    probe, feed = probe.part(slice(count)), feed.preprocessing
+    given = probe.trial(feed)
+    if len(np.unique(given.labels)) < 2 and 2 * given.right.sum() >= len(given.right):
+        return None  # any nonsense that always gives this one class would look better
+    suspects = list(_suspects(probe, given))
+    best = None
+    for suspect in suspects:
+        convicts = _far_better(suspect, given) or _spares_reordering(suspect, given)
+        if convicts and (best is None or suspect.trial.more_likely(best.trial, 0)):
+            best = suspect
+    start = min([given, *(suspect.trial for suspect in suspects if not suspect.step)], key=_misfit)
+    fitted = _fitted(probe, start)
+    if fitted and (fitted.trial.more_likely(best.trial, 0) if best else _far_better(fitted, given)):
+        best = fitted
+    if best and (probe.calls == 1 or _holds_without_noise(best, probe, feed)):
+        return _worded(best, probe.trial(feed, any_order=False), names)
+    return None
+
+
+def refuse_misordering(probe: Probe, trial: Trial, names: Names | None) -> None:
+    """Raise an `InputError` that shows the order, if the `trial` needed one that is not among the known."""
+    if trial.known_order is None:
+        given = probe.trial(trial.feed, any_order=False)
+        raise InputError(
+            f"the model gets {given.right.mean():.1%} right, and {trial.right.mean():.1%} with its classes in another "
+            f"order: {classes_option(trial.order, names)}. {VOUCH}"
+        )
+
+
+def _suspects(probe: Probe, given: Trial) -> Iterator[Suspect]:
+    """The feedings that do best on a few images, tried on all. The simplest explanations come first."""
+    few = probe.part(slice(SCREENED_IMAGES))
+    images = np.asarray(few.images)
+    usual = _ranked(few, (feed for feed in usual_feeds(given.feed, images.shape[3]) if feed != given.feed))
+    standardizing = _ranked(few, standardizing_feeds(given.feed, images))
+    for trial in _ranked(probe, (trial.feed for trial in usual[:3])):
+        yield Suspect(trial, USUAL, probe)
+    for trial in _ranked(probe, (trial.feed for trial in standardizing[:1])):
+        yield Suspect(trial, FITTED, probe)
+    to_beat = few.trial(given.feed)
+    for step, change in PER_IMAGE.items():
+        feeds = [given.feed, Feed(channels=given.feed.channels), *(trial.feed for trial in usual[:1])]
+        for screened in _ranked(replace(few, images=change(images).astype(np.float32)), feeds)[:1]:
+            if _misfit(screened) < _misfit(to_beat):
+                changed = replace(probe, images=change(np.asarray(probe.images)).astype(np.float32))
+                yield from (Suspect(trial, FITTED, changed, step) for trial in _ranked(changed, [screened.feed]))
+
+
+def _ranked(probe: Probe, feeds: Iterable[Feed]) -> list[Trial]:
+    """The trials of the feeds that the model accepts, with the best first."""
+    trials = []
+    for feed in dict.fromkeys(feeds):
+        with suppress(InputError):
+            trials.append(probe.trial(feed))
+    return sorted(trials, key=_misfit)
+
+
+def _misfit(trial: Trial) -> float:
+    """The calibrated loss. The plain loss parts feeds that differ only in scale, and a known order wins a tie."""
+    plain = math.log1p(trial.losses().mean())
+    return trial.calibrated_losses.mean() + 0.2 * plain + (0 if trial.known_order else 0.05)
+
+
+def _fitted(probe: Probe, start: Trial) -> Suspect | None:
+    """A gain and an offset for each channel, fitted on each half of the images and tried on the other half."""
+    half, classes = len(probe.images) // 2, len(np.unique(start.labels))
+    # With few of the classes, a fit could learn to avoid the others.
+    if half < FEWEST_TO_FIT or classes < max(len(start.order) / 2, 2) or start.calibrated_losses.mean() < 0.04:
+        return None
+    first, second = probe.part(slice(half)), probe.part(slice(half, None))
+    with suppress(InputError):
+        feed = fitted_feed(first, start)
+        on_second, labels = second.scores(feed)
+        tried = replace(start, feed=feed, log_probabilities=on_second[:, start.order], labels=labels)
+        if tried.calibrated_losses.mean() < 0.95 * start.calibrated_losses[-len(labels) :].mean():
+            scores = np.concatenate([first.scores(fitted_feed(second, start))[0], on_second])
+            return Suspect(replace(start, feed=feed, log_probabilities=scores[:, start.order]), FITTED, probe)
+    return None
+
+
+def _far_better(suspect: Suspect, given: Trial) -> bool:
+    trial, share = suspect.trial, suspect.share
+    if share == USUAL and _mends_the_scale(trial, given):
+        return True
+    # Leaning towards the commonest class is no better feeding.
+    no_worse = trial.balanced_accuracy >= given.balanced_accuracy
+    return no_worse and (trial.more_accurate(given, share) or trial.more_likely(given, share))
+
+
+def _mends_the_scale(trial: Trial, given: Trial) -> bool:
+    """ReLU networks keep most predictions when their input is scaled, so a wrong scale shows in the margins alone."""
+    low, high = MARGINS
+    return (
+        low <= trial.margin <= high
+        and not low <= given.margin <= high
+        and not 1 / 16 < given.margin / trial.margin < 16
+        and trial.losses().mean() < given.losses().mean()
+        and trial.calibrated_losses.mean() <= given.calibrated_losses.mean() + 0.01
+    )
+
+
+def _spares_reordering(suspect: Suspect, given: Trial) -> bool:
+    """Whether a usual feed in a known order does as well as the given feed, which needs another order."""
+    simpler = suspect.share == USUAL and suspect.trial.known_order is not None and given.known_order is None
+    return simpler and suspect.trial.right.sum() >= given.right.sum()
+
+
+def _holds_without_noise(suspect: Suspect, probe: Probe, feed: Feed) -> bool:
+    """A larger gain drowns a model's noise, and so does the mean of many calls. The feed must do more than that."""
+    given, trial = (
+        replace(whole.part(slice(MOST_IMAGES // 2)), calls=CONFIRMING_CALLS).trial(tried)
+        for whole, tried in ((probe, feed), (suspect.probe, suspect.trial.feed))
+    )
+    return _far_better(again := suspect._replace(trial=trial), given) or _spares_reordering(again, given)
+
+
+def _worded(suspect: Suspect, given: Trial, names: Names | None) -> str:
+    trial, changes = suspect.trial, []
+    if trial.feed != given.feed:
+        changes.append(f"with {trial.feed.options_against(given.feed)}")
+    if trial.known_order is None:
+        changes.append(f"with {classes_option(trial.order, names)}")
+    if suspect.step:
+        changes.append(f"if {suspect.step}")
+        note = (
+            "Pass tfp_robust.audit a callable that does so first; tfp_robust.defenses.straight_through gives that step "
+            "a gradient"
+        )
+    elif suspect.share == FITTED:
+        note = "These values are estimates: give --mean and --std as the model was trained"
+    else:
+        note = (
+            "A model that is fed wrongly cannot be judged; if it was trained with other values, give --mean and --std"
+        )
+    return (
+        f"the model gets {given.right.mean():.0%} right as it is fed (loss {given.losses().mean():.2f}), and "
+        f"{trial.right.mean():.0%} (loss {trial.losses().mean():.2f}) {' and '.join(changes)}. {note}. {VOUCH}"
+    )

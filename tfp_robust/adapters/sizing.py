@@ -1,0 +1,87 @@
+"""The size and colours that a model takes, and images brought to them."""
+
+import hashlib
+
+import numpy as np
+import tensorflow as tf
+
+from tfp_robust.adapters.feed import Feed
+from tfp_robust.adapters.interface import Foreign
+from tfp_robust.adapters.opening import Model, undefended
+from tfp_robust.core.arrays import Array, batches, by_batch, collect
+from tfp_robust.core.predictor import Predictor
+from tfp_robust.errors import InputError
+from tfp_robust.models import TrainedModel
+
+Shape = tuple[int | None, ...]
+"""Height, width and channels. None stands for any."""
+
+LUMA = np.array([[0.299], [0.587], [0.114]], np.float32)
+
+
+def channels_first(declared: Shape | None) -> bool:
+    """Whether the shape of one input is `[channels, height, width]`."""
+    return declared is not None and len(declared) == 3 and declared[0] in (1, 3) and declared[2] not in (1, 3, 4)
+
+
+def declared_shape(model: Model) -> Shape:
+    """The height, width and channels that the model itself asks for."""
+    bare = undefended(model)
+    if isinstance(bare, Predictor):
+        return bare.facts.shape
+    if not isinstance(bare, Foreign):
+        return (bare.network if isinstance(bare, TrainedModel) else bare).image_shape
+    if bare.shape is None:
+        return None, None, None
+    if len(bare.shape) == 2:
+        return *bare.shape, 1
+    if len(bare.shape) != 3:
+        raise InputError(
+            f"the model takes inputs of shape {bare.shape}, not images: pass a callable that reshapes them"
+        )
+    return (*bare.shape[1:], bare.shape[0]) if channels_first(bare.shape) else bare.shape
+
+
+def input_shape(model: Model, feed: Feed) -> Shape:
+    """The `declared_shape`, completed by what the `feed` says."""
+    height, width, channels = declared_shape(model)
+    if feed.image_size:
+        if height not in (None, feed.image_size[0]) or width not in (None, feed.image_size[1]):
+            raise InputError(
+                f"the model takes images of {height or 'any'}x{width or 'any'}, not {size_text(feed.image_size)}: "
+                "leave out --image-size (image_size in Python or a TOML file)"
+            )
+        height, width = feed.image_size
+    return height, width, channels or (1 if feed.channels == "grey" else None)
+
+
+def size_text(shape: Shape) -> str:
+    """Height and width, as in `96x128`."""
+    return f"{shape[0]}x{shape[1]}"
+
+
+def fit(images: Array, shape: Shape) -> Array:
+    """The images at that size and in those colours. This comes before any attack, so ε is in the model's pixels."""
+    height, width, channels = (wanted or found for wanted, found in zip(shape, images.shape[1:], strict=True))
+    if (height, width, channels) == images.shape[1:]:
+        return images
+    if channels != images.shape[3] and {channels, images.shape[3]} != {1, 3}:
+        raise InputError(f"the model takes {channels} channels and the images have {images.shape[3]}")
+
+    def fitted(batch: np.ndarray) -> np.ndarray:
+        if (height, width) != batch.shape[1:3]:
+            batch = tf.image.resize(batch, [height, width], antialias=True).numpy()
+        if channels != batch.shape[3]:
+            batch = batch @ LUMA if channels == 1 else batch.repeat(3, axis=3)
+        return batch.clip(0, 1)
+
+    return collect((fitted(images[rows]) for rows in batches(images)), like=images)
+
+
+def canonical_order(images: Array, labels: np.ndarray | None = None) -> np.ndarray:
+    """Row numbers that sort the images by a hash of their pixels, and equal images by their labels `[n]`.
+
+    It is a shuffle that does not depend on the order that the images came in.
+    """
+    hashes = by_batch(lambda batch: [hashlib.sha256(image.tobytes()).hexdigest() for image in batch], images)
+    return np.lexsort([hashes] if labels is None else [labels, hashes])

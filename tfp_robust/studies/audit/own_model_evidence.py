@@ -1,0 +1,86 @@
+"""What the command and the Python call both do with a user's model before it is examined."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from tfp_robust.adapters.class_order import Names
+from tfp_robust.adapters.feed import Feed
+from tfp_robust.adapters.opening import Model, class_names, is_ours, open_model
+from tfp_robust.adapters.sizing import fit, input_shape
+from tfp_robust.adapters.target import Adapted, adapt
+from tfp_robust.attacks import Threat
+from tfp_robust.core.arrays import Array
+from tfp_robust.core.plan import Plan
+from tfp_robust.core.predictor import Predictor
+from tfp_robust.errors import InputError
+from tfp_robust.evaluation import craft
+from tfp_robust.files import derive_seed
+from tfp_robust.report.stored import FORMAT
+from tfp_robust.runner.records import environment
+from tfp_robust.studies.audit.examination import Evidence
+
+
+def prepare(
+    model: Model,
+    evidence: Evidence,
+    plan: Plan,
+    feed: Feed,
+    surrogate: Any,
+    transfers: Mapping[str, Any],
+    *,
+    names: Names | None = None,
+    at_hand: tuple[Array, np.ndarray] | None = None,
+) -> tuple[Adapted, Evidence]:
+    """The model as it will be judged, and the `evidence` at its size with the transferred attacks added.
+
+    Args:
+        model: a user's, opened.
+        evidence: images in [0, 1], of any size.
+        plan: the audit's budgets and effort.
+        feed: what the user says of the model. The surrogate is fed the same way.
+        surrogate: the model that `transfers` are made on. By default it is a defended model without its defenses.
+        transfers: attacks by name.
+        names: the name of each label, if labels are more than numbers.
+        at_hand: images and labels to probe the models on, if there are more than the scored ones.
+    """
+    shape = input_shape(model, feed)
+    images, scored = fit(evidence.images, shape), (fit(evidence.scored[0], shape), evidence.scored[1])
+    validation = None if evidence.validation is None else fit(evidence.validation, shape)
+    probed = scored if at_hand is None else (fit(at_hand[0], shape), at_hand[1])
+    subject = adapt(model, *probed, feed, names)
+    source, called = subject.predictor.facts.undefended, "undefended"
+    if surrogate is not None:
+        other = _surrogate(open_model(surrogate), *probed, feed, names)
+        source, called = other.predictor, "surrogate"
+        subject = replace(subject, audited=subject.audited | {"Surrogate": other.audited["Fingerprint"]})
+
+    def make(source: Predictor, attack: str, epsilon: float) -> Array:
+        seed = derive_seed(plan.seed, attack)
+        return craft(transfers[attack], source, images, evidence.labels, Threat(epsilon=epsilon), seed=seed).images
+
+    makers = {}
+    if source:
+        makers = {attack: partial(make, source.with_draws(plan.gradient_draws), attack) for attack in transfers}
+    return subject, replace(
+        evidence, images=images, scored=scored, validation=validation, source=called, transfers=makers
+    )
+
+
+def _surrogate(model: Model, images: Array, labels: np.ndarray, feed: Feed, names: Names | None) -> Adapted:
+    preprocessing = Feed() if is_ours(model) else feed.preprocessing
+    own = replace(preprocessing, classes=None if class_names(model) else feed.classes, trust_feeding=feed.trust_feeding)
+    if fit(images[:1], input_shape(model, own)).shape != images[:1].shape:
+        raise InputError(f"the surrogate does not take the model's images, of shape {images.shape[1:]}")
+    try:
+        return adapt(model, images, labels, own, names)
+    except InputError as error:
+        raise InputError(f"the surrogate must be fed as the model is, and cannot be used: {error}") from None
+
+
+def own_record(tables: dict[str, Any]) -> dict[str, Any]:
+    """The record of a user's model, from the `tables` that its evaluation gave."""
+    return {"format": FORMAT, "repeat": 0, "catalogued": False, "environment": environment(), **tables}
