@@ -13,12 +13,16 @@ def main(arguments: list[str] | None = None) -> None:
         "--model", type=Path, required=True, metavar="MODEL_DIR", help="a model's folder under saved_models/"
     )
     parser.add_argument("--to", type=Path, required=True, metavar="DIR", help="the SavedModel goes to DIR/1/")
+    parser.add_argument(
+        "--architecture", default=None, metavar="MODULE:NAME", help="the function that made a model of your own"
+    )
     options = parser.parse_args(arguments)
     with one_line_errors():
         import_tensorflow_quietly()
         from tfp_robust import models
 
-        print(f"SavedModel: {models.export(models.load(options.model), options.to)}")
+        model = models.load(options.model, architecture=options.architecture)
+        print(f"SavedModel: {models.export(model, options.to)}")
 
 
 if __name__ == "__main__":

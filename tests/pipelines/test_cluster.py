@@ -104,7 +104,7 @@ def test_local_workers_listen_on_loopback_alone_and_audit_as_one_process_does(st
     ],
 )
 def test_a_worker_that_would_do_something_else_is_refused(tiny_config, tmp_path, monkeypatch, change, message):
-    monkeypatch.setattr(cluster, "Order", lambda *all: worker.Order(**vars(worker.Order(*all)) | change(tmp_path)))
+    monkeypatch.setattr(cluster, "Order", lambda **given: worker.Order(**given | change(tmp_path)))
     with (
         distributed.LocalCluster(n_workers=1, **IN_THREADS) as threads,
         pytest.raises(InputError, match=f"^the worker at .* {message}"),

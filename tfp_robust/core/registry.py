@@ -83,8 +83,8 @@ def _import(module: str, name: str, folder: Path) -> None:
     _imported[module] = sources(module)
 
 
-def resolve(name: str, folder: Path | None = None) -> Any:
-    """The object called `module:name`. Its module is looked for in `folder`, by default the working folder."""
+def resolve(name: str) -> Any:
+    """The object called `module:name`. Its module is looked for in the working folder, and on Python's path."""
     if name in _objects:
         return _objects[name]
     if not (parts := _NAME.fullmatch(name)):
@@ -94,7 +94,7 @@ def resolve(name: str, folder: Path | None = None) -> Any:
     if parts["state"]:
         raise InputError(f"{name} was an object in another Python process: pass it again, or name it in a module")
     if parts["module"] not in sys.modules:
-        _import(parts["module"], name, folder or Path.cwd())
+        _import(parts["module"], name, Path.cwd())
     module = sys.modules[parts["module"]]
     if (found := _attribute(module, parts["attribute"])) is None:
         raise InputError(f"{name}: {getattr(module, '__file__', module.__name__)} has no {parts['attribute']}")

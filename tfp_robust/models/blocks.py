@@ -8,9 +8,8 @@ import tensorflow as tf
 import tf_keras
 
 from tfp_robust.core.recipe import Architecture
-from tfp_robust.files import derive_seed
 from tfp_robust.models.layers import PointConvolution
-from tfp_robust.models.network import Sample, Size, Trainable
+from tfp_robust.models.network import Sample, Size, Trainable, fold
 
 Folded = list[tuple[tf.Tensor, tf.Tensor]] | None
 """Each unit's kernel and bias, with its batch normalization folded in; or None, in training."""
@@ -19,6 +18,8 @@ Block = Callable[[tf.Tensor, Folded], tf.Tensor]
 
 
 def chain(blocks: Sequence[Block]) -> Block:
+    """The `blocks`, one after another."""
+
     def run(x: tf.Tensor, folded: Folded) -> tf.Tensor:
         for block in blocks:
             x = block(x, folded)
@@ -28,6 +29,7 @@ def chain(blocks: Sequence[Block]) -> Block:
 
 
 def pool(x: tf.Tensor, folded: Folded) -> tf.Tensor:
+    """Halves the height and the width."""
     return tf.nn.max_pool2d(x, 2, 2, "SAME")
 
 
@@ -38,25 +40,24 @@ class Composed(Trainable):
     """
 
     def __init__(self, kind: str, *, size: Size, classes: int, architecture: Architecture, seed: int = 0) -> None:
-        super().__init__(kind, size, architecture)
+        super().__init__(kind, size=size, classes=classes, architecture=architecture, seed=seed)
         self.parts: list[tf_keras.layers.Layer] = []
         self._convolutions: list[PointConvolution] = []
-        self.classes, self._seed, self.norms = classes, seed, []
         self.assemble()
         self(tf.zeros([1, *self.image_shape]), tf.constant([0, 0]), training=True)
 
     @abc.abstractmethod
-    def assemble(self) -> None: ...
+    def assemble(self) -> None:
+        """Make the layers, by `part`, `unit` and `residual`."""
 
     @abc.abstractmethod
-    def forward(self, images: tf.Tensor, seed: tf.Tensor, folded: Folded) -> tf.Tensor: ...
+    def forward(self, images: tf.Tensor, seed: tf.Tensor, folded: Folded) -> tf.Tensor:
+        """From images `[batch, height, width, 3]` to the logits of one pass."""
 
     def folded(self) -> Folded:
-        found = []
-        for convolution, norm in zip(self._convolutions, self.norms, strict=True):
-            gain = norm.gamma * tf.math.rsqrt(norm.moving_variance + norm.epsilon)
-            found.append((convolution.kernel * gain, norm.beta - norm.moving_mean * gain))
-        return found
+        """Each unit's kernel and bias for prediction."""
+        units = zip(self._convolutions, map(fold, self.norms), strict=True)
+        return [(convolution.kernel * gain, bias) for convolution, (gain, bias) in units]
 
     def call(self, images: tf.Tensor, seed: tf.Tensor, training: bool = False) -> tf.Tensor:
         return self.forward(images, seed, None if training else self.folded())
@@ -66,14 +67,12 @@ class Composed(Trainable):
         return lambda images, seed: self.forward(images, seed, folded, **variant)[tf.newaxis]
 
     def channels(self, full: int) -> int:
+        """How many of `full` channels the architecture's width leaves."""
         return max(round(full * self.architecture.width), 2)
 
     def part(self, layer: type, **settings: Any) -> Any:
-        """A layer of `models.layers`, with an initializer of its own."""
-        name = f"layer{len(self.parts)}"
-        initializer = tf_keras.initializers.HeNormal(derive_seed(self._seed, name))
-        start = {"name": name, "initializer": initializer, "initial_scale": self.architecture.initial_scale}
-        self.parts.append(layer(**settings, **start))
+        """The next layer, of a class in `models.layers`."""
+        self.parts.append(self.make_layer(layer, f"layer{len(self.parts)}", **settings))
         return self.parts[-1]
 
     def unit(self, channels: int, size: int = 3, *, stride: int = 1, dilation: int = 1, relu: bool = True) -> Block:

@@ -1,4 +1,6 @@
-"""A deep ensemble (Lakshminarayanan et al., 2017): CNNs from different seeds, each of which is one draw."""
+"""Several networks as one: the members of an ensemble, or samples of the weights."""
+
+from typing import Any
 
 import tensorflow as tf
 
@@ -6,6 +8,8 @@ from tfp_robust.models.network import Network, Sample
 
 
 class Ensemble(Network):
+    """Each of the `members` gives one draw, whatever number of draws is asked for."""
+
     def __init__(self, kind: str, members: list[Network]) -> None:
         super().__init__(kind, members[0].size, members[0].architecture)
         self.members = members
@@ -14,6 +18,9 @@ class Ensemble(Network):
     def sampler(self, draws: int) -> Sample:
         members = [member.sampler(1) for member in self.members]
         return lambda images, seed: tf.concat([member(images, seed) for member in members], axis=0)
+
+    def described(self) -> dict[str, Any]:
+        return {"members": len(self.members)}
 
     def named_weights(self) -> dict[str, tf.Variable]:
         return {

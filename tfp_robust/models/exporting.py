@@ -18,6 +18,7 @@ OUTPUTS = ("probabilities", "label", "entropy", "mutual_information")
 
 
 def operations(graph: tf.compat.v1.GraphDef) -> list[str]:
+    """The type of every operation in a graph and in its functions."""
     return [node.op for nodes in [graph.node, *(f.node_def for f in graph.library.function)] for node in nodes]
 
 

@@ -38,6 +38,7 @@ def _sampler(posterior: tfd.Normal) -> Callable[[tf.Tensor], tf.Tensor]:
 
 
 def random_signs(shape: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
+    """Independent values of -1 or 1."""
     return tf.where(tf.random.stateless_uniform(shape, seed) < 0.5, -1.0, 1.0)
 
 
@@ -53,7 +54,7 @@ def posteriors(initializer: Any, initial_scale: float, use_bias: bool) -> dict[s
 class _Point:
     """A layer with ordinary weights."""
 
-    posterior = None
+    posterior, random = None, False
     kernel: tf.Variable
     bias: tf.Variable | None
 
@@ -71,6 +72,7 @@ class _Point:
 class _MeanField:
     """A layer with an independent normal posterior for each kernel entry, a standard normal prior and point biases."""
 
+    random = True
     kernel_posterior: tfd.Independent
     bias_posterior: tfd.Independent | None
 
@@ -127,17 +129,17 @@ def _untransformed(scale: float) -> tf_keras.initializers.Initializer:
 
 
 class PointConvolution(_Point, tf_keras.layers.Conv2D):
-    pass
+    """A plain convolution."""
 
 
 class PointDense(_Point, tf_keras.layers.Dense):
-    pass
+    """A plain dense layer."""
 
 
 class DropoutDense(PointDense):
     """Gal and Ghahramani, 2016: inputs are dropped in prediction as in training. That is to drop rows of the kernel."""
 
-    rate = 0.25
+    rate, random = 0.25, True
 
     def call(self, inputs: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
         return super().call(tf.nn.experimental.stateless_dropout(inputs, self.rate, seed), seed)
@@ -148,24 +150,28 @@ class DropoutDense(PointDense):
 
 
 class BBBConvolution(_MeanField, tfp.layers.Convolution2DReparameterization):
-    pass
+    """Bayes by Backprop (Blundell et al., 2015, https://arxiv.org/abs/1505.05424): one kernel for each batch."""
 
 
 class BBBDense(_MeanField, tfp.layers.DenseReparameterization):
-    pass
+    """The dense layer of Bayes by Backprop."""
 
 
 class FlipoutConvolution(_Flipout, tfp.layers.Convolution2DFlipout):
+    """A convolution with Flipout (Wen et al., 2018, https://arxiv.org/abs/1803.04386)."""
+
     def _apply(self, inputs: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
         return self._convolution_op(inputs, kernel)
 
 
 class FlipoutDense(_Flipout, tfp.layers.DenseFlipout):
+    """A dense layer with Flipout."""
+
     _apply = staticmethod(tf.matmul)
 
 
 class LRTDense(_MeanField, tfp.layers.DenseLocalReparameterization):
-    """Kingma et al., 2015: samples the outputs instead of the weights."""
+    """Kingma et al. (2015, https://arxiv.org/abs/1506.02557): samples the outputs instead of the weights."""
 
     kernel_posterior_tensor = None
 
@@ -178,6 +184,8 @@ class LRTDense(_MeanField, tfp.layers.DenseLocalReparameterization):
 
 class VIDense(tfp.layers.DenseVariational):
     """TFP's general variational layer. With our posterior it differs from BBB only in that its biases are random."""
+
+    random = True
 
     def __init__(self, *, initializer: Any, initial_scale: float, **settings: Any) -> None:
         def make_posterior(kernel_size: int, bias_size: int, dtype: tf.DType) -> Callable[[tf.Tensor], Any]:

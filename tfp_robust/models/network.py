@@ -2,35 +2,54 @@
 
 import abc
 from collections.abc import Callable
-from pkgutil import resolve_name
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 import tf_keras
 
-from tfp_robust.catalog import NETWORKS
 from tfp_robust.core.predictor import Facts, Predictor, cross_entropy
 from tfp_robust.core.recipe import Architecture
+from tfp_robust.files import derive_seed
 
 Sample = Callable[[tf.Tensor, tf.Tensor], tf.Tensor]
+"""From images `[batch, height, width, 3]` and a seed, an int32 pair, to logits `[draws, batch, ..., classes]`."""
+
 Size = int | tuple[int, int]
 """The side of a square image, or a frame's height and width."""
 
 
 def normalize(images: tf.Tensor) -> tf.Tensor:
+    """From pixels in [0, 1] to about unit variance."""
     return (images - 0.5) * 4.0
+
+
+def each_draw(draw: Callable[[tf.Tensor], tf.Tensor], seeds: tf.Tensor) -> tf.Tensor:
+    """The logits of `draw` for each of the `seeds`, stacked. One draw runs at a time, which bounds the memory."""
+    return tf.map_fn(draw, seeds, fn_output_signature=tf.float32, parallel_iterations=1)
+
+
+def fold(norm: tf_keras.layers.BatchNormalization) -> tuple[tf.Tensor, tf.Tensor]:
+    """The gain and the bias, each `[channels]`, that a batch normalization amounts to in prediction."""
+    gain = norm.gamma * tf.math.rsqrt(norm.moving_variance + norm.epsilon)
+    return gain, norm.beta - norm.moving_mean * gain
 
 
 class Network(tf_keras.Model):
     """What a study saves and exports: the model `kind` of the catalog, for RGB images of one `size`."""
 
-    def __init__(self, kind: str, size: Size, architecture: Architecture) -> None:
+    def __init__(self, kind: str, size: Size, architecture: Architecture, seed: int = 0) -> None:
         super().__init__(name="network")
-        self.kind, self.size, self.architecture = kind, size, architecture
+        self.kind, self.size, self.architecture, self.seed = kind, size, architecture, seed
+
+    @property
+    def random(self) -> bool:
+        """Whether its logits depend on the seed."""
+        return any(getattr(layer, "random", False) for layer in self.layers)
 
     @property
     def image_shape(self) -> tuple[int, int, int]:
+        """Height, width and channels."""
         height, width = (self.size, self.size) if isinstance(self.size, int) else self.size
         return height, width, 3
 
@@ -42,6 +61,7 @@ class Network(tf_keras.Model):
         """
 
     def sample(self, images: tf.Tensor, seed: tf.Tensor, *, draws: int) -> tf.Tensor:
+        """One call of `sampler(draws)`."""
         return self.sampler(draws)(images, seed)
 
     def named_weights(self) -> dict[str, tf.Variable]:
@@ -52,6 +72,13 @@ class Network(tf_keras.Model):
             for weight in layer.weights
         }
 
+    def described(self) -> dict[str, Any]:
+        """What `model.json` must hold, besides what it holds for every network, to make this one again."""
+        return {}
+
+    def check_saved(self, description: dict[str, Any]) -> None:
+        """Raise if this network, with the saved weights in it, is not the one that `description` was written for."""
+
     def posterior_scales(self) -> dict[str, np.ndarray]:
         """The standard deviation of each weight that has a posterior, by layer."""
         layers = [layer for layer in self.layers if getattr(layer, "posterior", None) is not None]
@@ -61,22 +88,35 @@ class Network(tf_keras.Model):
         """`variant` goes to the `sampler` of a network that can leave parts of itself out."""
         signature = [tf.TensorSpec([None, *self.image_shape]), tf.TensorSpec([2], tf.int32)]
         sample = tf.function(self.sampler(draws, **variant), input_signature=signature, autograph=False)
-        random = self.kind in NETWORKS and NETWORKS[self.kind].random
-        redraw = (lambda draws: self.predictor(draws=draws, **variant)) if random else None
-        return Predictor(sample, seed=seed, facts=Facts(self.image_shape, random=random), redraw=redraw)
+        redraw = (lambda draws: self.predictor(draws=draws, **variant)) if self.random else None
+        return Predictor(sample, seed=seed, facts=Facts(self.image_shape, random=self.random), redraw=redraw)
 
 
 class Trainable(Network):
-    """`network(images, seed, training=True)` is one pass for training. `losses` then holds its KL terms."""
+    """An architecture. `network(images, seed, training=True)` is one pass for training.
 
-    norms: list[tf_keras.layers.BatchNormalization]
+    The `seed` that it is made with sets its first weights.
+    """
+
+    def __init__(self, kind: str, *, size: Size, classes: int, architecture: Architecture, seed: int = 0) -> None:
+        super().__init__(kind, size, architecture, seed)
+        self.classes = classes
+        self.norms: list[tf_keras.layers.BatchNormalization] = []
+
+    @property
+    def label_shape(self) -> tuple[int, ...]:
+        """That of one image's labels."""
+        return ()
+
+    def make_layer(self, layer: type, name: str, **settings: Any) -> Any:
+        """A layer of `models.layers`, with an initializer of its own: a shared one repeats its numbers."""
+        initializer = tf_keras.initializers.HeNormal(derive_seed(self.seed, name))
+        return layer(name=name, initializer=initializer, initial_scale=self.architecture.initial_scale, **settings)
 
     def nll(self, images: tf.Tensor, labels: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
-        """The loss of each image in training."""
+        """The loss of each image in training, `[batch]`."""
         return cross_entropy(labels, self(images, seed, training=True))
 
-
-def build(kind: str, *, size: Size, classes: int, architecture: Architecture, seed: int = 0) -> Trainable:
-    """An untrained network; for an ensemble, one member."""
-    network = resolve_name(f"tfp_robust.models.{NETWORKS[kind].network}")
-    return network(kind, size=size, classes=classes, architecture=architecture, seed=seed)
+    def regularizers(self, seed: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        """After a pass for training: the unscaled KL divergence, and a penalty that is added to the loss as it is."""
+        return sum(self.losses, tf.constant(0.0)), tf.constant(0.0)

@@ -1,4 +1,4 @@
-"""ResNet-10 (He et al., 2016), with the stem for small images."""
+"""ResNet-10 (He et al., 2016, https://arxiv.org/abs/1512.03385), with the stem for small images."""
 
 import tensorflow as tf
 
@@ -8,6 +8,8 @@ from tfp_robust.models.network import normalize
 
 
 class ResNet(Composed):
+    """Four residual blocks and a linear head on their mean over the image."""
+
     def assemble(self) -> None:
         stem = [self.unit(64), self.residual(64)]
         self._trunk = chain([*stem, *(self.residual(channels, stride=2) for channels in (128, 256, 512))])

@@ -6,7 +6,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfp_robust.catalog import NETWORKS
+from tfp_robust import catalog
 from tfp_robust.core.predictor import cross_entropy
 from tfp_robust.models.blocks import Block, Composed, Folded, chain, pool
 from tfp_robust.models.crf import CRF
@@ -25,11 +25,18 @@ def _stages(blocks: Sequence[Block], x: tf.Tensor, folded: Folded) -> list[tf.Te
 
 
 class Segmenter(Composed):
+    """Gives logits `[batch, height, width, classes]`, and is trained on masks."""
+
+    @property
+    def label_shape(self) -> tuple[int, ...]:
+        return self.image_shape[:2]
+
     @abc.abstractmethod
     def scores(self, x: tf.Tensor, seed: tf.Tensor, folded: Folded) -> tf.Tensor:
         """From normalized frames to logits on a coarser grid."""
 
     def scorer(self) -> Block:
+        """A 1x1 convolution to the classes."""
         layer = self.part(PointConvolution, filters=self.classes, kernel_size=1)
         return lambda x, folded: layer(x, None)
 
@@ -87,6 +94,8 @@ class Dilated(Segmenter):
 
 
 class DilatedContext(Dilated):
+    """The same with the context module."""
+
     context = (1, 2, 4, 8, 1)
 
 
@@ -105,7 +114,7 @@ class Residual(Segmenter):
         ]
         self._laterals = [self.unit(96, 1, relu=False) for _ in self._trunk]
         self._blend = self.unit(96)
-        layer = CONVOLUTIONS[NETWORKS[self.kind].head]
+        layer = CONVOLUTIONS[catalog.model(self.kind).head]
         self._head = [self.part(layer, filters=count, kernel_size=1) for count in (self.channels(96), self.classes)]
 
     def _features(self, x: tf.Tensor, folded: Folded) -> tf.Tensor:
@@ -121,7 +130,7 @@ class Residual(Segmenter):
     def sampler(self, draws: int, **variant: Any) -> Sample:
         """The features are made once for all draws."""
         folded = self.folded()
-        layers, draws = [layer.sampler() for layer in self._head], draws if NETWORKS[self.kind].random else 1
+        layers, draws = [layer.sampler() for layer in self._head], draws if self.random else 1
 
         def sample(images: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
             features = self._features(normalize(images), folded)

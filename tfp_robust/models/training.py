@@ -10,7 +10,6 @@ import numpy as np
 import tensorflow as tf
 import tf_keras
 
-from tfp_robust.catalog import SEGMENTERS
 from tfp_robust.core.recipe import AdversarialTraining, Training
 from tfp_robust.data.dataset import Split, to_unit
 from tfp_robust.errors import InputError
@@ -74,7 +73,7 @@ def make_step(
     optimizer = tf_keras.optimizers.legacy.Adam(schedule)  # the legacy class updates in one fused operation
     for norm in network.norms:
         norm.momentum = 1 - 1 / max(NORM_WINDOW * steps, 10)
-    label_spec = tf.TensorSpec([None, *network.image_shape[:2] * (network.kind in SEGMENTERS)], tf.int64)
+    label_spec = tf.TensorSpec([None, *network.label_shape], tf.int64)
     signature = [tf.TensorSpec([None, *network.image_shape]), label_spec, tf.TensorSpec([2], tf.int32)]
 
     @tf.function(input_signature=signature, autograph=False)
@@ -86,8 +85,8 @@ def make_step(
             images = _attacked(network, images, labels, tf.random.fold_in(image_seed, 1), attack, ramp)
         with tf.GradientTape() as tape:
             nll = tf.reduce_mean(network.nll(images, labels, weight_seed))
-            kl = sum(network.losses, tf.constant(0.0))
-            loss = negative_elbo(nll, kl, examples=examples, kl_weight=recipe.kl_weight)
+            kl, penalty = network.regularizers(weight_seed)
+            loss = negative_elbo(nll, kl, examples=examples, kl_weight=recipe.kl_weight) + penalty
         optimizer.minimize(loss, network.trainable_variables, tape=tape)
         return tf.stack([nll, kl])
 

@@ -1,4 +1,4 @@
-"""VGG-16 (Simonyan and Zisserman, 2015) with batch normalization, from plain or variational layers."""
+"""VGG-16 (Simonyan and Zisserman, 2015, https://arxiv.org/abs/1409.1556) with batch normalization."""
 
 from collections.abc import Callable
 from typing import Any
@@ -6,11 +6,10 @@ from typing import Any
 import tensorflow as tf
 import tf_keras
 
-from tfp_robust.catalog import MODELS
+from tfp_robust import catalog
 from tfp_robust.core.recipe import Architecture
-from tfp_robust.files import derive_seed
 from tfp_robust.models.layers import CONVOLUTIONS, DENSE
-from tfp_robust.models.network import Sample, Trainable, normalize
+from tfp_robust.models.network import Sample, Trainable, each_draw, fold, normalize
 
 CHANNELS = (64, 64, 128, 128, 256, 256, 256, 512, 512, 512, 512, 512, 512)
 POOLED = (1, 3, 6, 9, 12)
@@ -50,22 +49,17 @@ class VGG(Trainable):
         seed: int = 0,
         layers: tuple[type, type] | None = None,
     ) -> None:
-        super().__init__(kind, size, architecture)
-        convolution, dense = layers or (CONVOLUTIONS[MODELS[kind].convolutions], DENSE[MODELS[kind].head])
-
-        def start(name: str) -> dict[str, Any]:
-            # Each layer needs an initializer of its own: a shared one repeats its numbers.
-            initializer = tf_keras.initializers.HeNormal(derive_seed(seed, name))
-            return {"name": name, "initializer": initializer, "initial_scale": architecture.initial_scale}
-
+        super().__init__(kind, size=size, classes=classes, architecture=architecture, seed=seed)
+        model = catalog.model(kind)
+        convolution, dense = layers or (CONVOLUTIONS[model.convolutions], DENSE[model.head])
         shape = {"kernel_size": 3, "padding": "same", "use_bias": False}
         self.convolutions = [
-            convolution(filters=round(channels * architecture.width), **shape, **start(f"convolution{i}"))
+            self.make_layer(convolution, f"convolution{i}", filters=round(channels * architecture.width), **shape)
             for i, channels in enumerate(CHANNELS)
         ]
         self.norms = [tf_keras.layers.BatchNormalization(name=f"norm{i}") for i in range(len(CHANNELS))]
         self.head = [
-            dense(units=units, **start(f"dense{i}"))
+            self.make_layer(dense, f"dense{i}", units=units)
             for i, units in enumerate([architecture.hidden, architecture.hidden, classes])
         ]
         self(tf.zeros([1, *self.image_shape]), tf.constant([0, 0]))
@@ -85,19 +79,18 @@ class VGG(Trainable):
         """For each image this gives the distribution of `call`, at less cost: Flipout and LRT only matter to gradients,
         batch normalization is folded into the kernels, and a plain extractor runs once for all draws.
         """
-        extract, classify, model = self._extractor(), self._classifier(), MODELS[self.kind]
+        extract, classify = self._extractor(), self._classifier()
 
         def sample(images: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
             images = tf.ensure_shape(images, [None, *self.image_shape])
-            if not model.random:
+            if not self.random:
                 return classify(extract(images, seed)[-1], seed)[-1][tf.newaxis]
-            shared = extract(images, seed)[-1] if model.convolutions == "point" else None
+            shared = None if self.convolutions[0].random else extract(images, seed)[-1]
 
             def one_draw(seeds: tf.Tensor) -> tf.Tensor:
                 return classify(extract(images, seeds[0])[-1] if shared is None else shared, seeds[1])[-1]
 
-            seeds = tf.reshape(tf.random.split(seed, 2 * draws), [draws, 2, 2])
-            return tf.map_fn(one_draw, seeds, fn_output_signature=tf.float32, parallel_iterations=1)
+            return each_draw(one_draw, tf.reshape(tf.random.split(seed, 2 * draws), [draws, 2, 2]))
 
         return sample
 
@@ -107,8 +100,7 @@ class VGG(Trainable):
         return lambda images: (maps := extract(images, seed)) + classify(maps[-1], seed)
 
     def _extractor(self) -> Layers:
-        gains = [norm.gamma * tf.math.rsqrt(norm.moving_variance + norm.epsilon) for norm in self.norms]
-        biases = [norm.beta - norm.moving_mean * gain for norm, gain in zip(self.norms, gains, strict=True)]
+        gains, biases = zip(*map(fold, self.norms), strict=True)
         kernels = [_folded(convolution, gain) for convolution, gain in zip(self.convolutions, gains, strict=True)]
 
         def extract(images: tf.Tensor, seed: tf.Tensor) -> list[tf.Tensor]:

@@ -15,6 +15,7 @@ from tfp_robust.data import Dataset
 from tfp_robust.errors import InputError, blamed_on
 from tfp_robust.runner.jobs import Job, Run
 from tfp_robust.runner.progress import Progress
+from tfp_robust.runner.records import own_code
 from tfp_robust.runner.settings import Settings
 
 try:
@@ -41,6 +42,7 @@ LOCAL = {
 
 @contextmanager
 def connected(settings: Settings) -> Iterator[Run]:
+    """Start the local workers or reach the scheduler, and give what runs jobs there."""
     os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")  # or the first process takes all of every GPU
     with ExitStack() as stack:
         if settings.workers:
@@ -81,7 +83,14 @@ def _run(
     token = settings.models_folder.absolute() / ".locks" / f"run-{uuid.uuid4().hex}"
     places = {"out": settings.out.absolute(), "data": settings.data and settings.data.absolute()}
     order = Order(
-        _path(type(settings)), asdict(settings) | places, CODE, data.fingerprint, token, bool(settings.workers)
+        settings_class=_path(type(settings)),
+        settings=asdict(settings) | places,
+        code=CODE,
+        own_code=own_code(settings),
+        folder=os.getcwd(),
+        fingerprint=data.fingerprint,
+        token=token,
+        local=bool(settings.workers),
     )
     token.parent.mkdir(parents=True, exist_ok=True)
     token.touch()

@@ -12,9 +12,11 @@ from filelock import Timeout
 
 from tfp_robust import catalog
 from tfp_robust.attacks import MinimalAttack
+from tfp_robust.core import registry
 from tfp_robust.data import Dataset
 from tfp_robust.files import locked
 from tfp_robust.runner.progress import Progress
+from tfp_robust.runner.records import own_code
 from tfp_robust.runner.repeat import Repeat
 from tfp_robust.runner.settings import Settings
 
@@ -39,10 +41,10 @@ def trainings(repeat: Repeat, kinds: Iterable[str]) -> dict[str, Job]:
     jobs: dict[str, Job] = {}
     for kind in dict.fromkeys(kinds):
         if not repeat.model_folder(kind).exists():
-            model = catalog.NETWORKS[kind]
-            control = catalog.CONTROL + catalog.ADVERSARIAL * model.adversarial
-            parent = control if model.ensemble else model.weights_of or kind.removesuffix(catalog.ADVERSARIAL)
-            jobs[kind] = Job("Training", kind, repeat.index, Repeat.model, (kind,), among(jobs, parent))
+            if catalog.is_own(kind):
+                repeat.check(kind)
+            needs = among(jobs, catalog.model(kind).starts_from)
+            jobs[kind] = Job("Training", kind, repeat.index, Repeat.model, (kind,), needs)
     return jobs
 
 
@@ -61,6 +63,7 @@ def adversarial_sets(repeat: Repeat, trained: dict[str, Job]) -> dict[tuple[str,
 
 
 def among(jobs: dict, *keys: object) -> list[Job]:
+    """The jobs under those of the `keys` that have one."""
     return [jobs[key] for key in keys if key in jobs]
 
 
@@ -91,7 +94,8 @@ def by_record(
     for index in range(settings.repeats):
         repeat = Repeat(settings, data, index, progress)
         records = {
-            f"records/{'-'.join(record.subject)}-r{index}-{record.key}.json": record for record in wanted(repeat)
+            f"records/{catalog.file_name('-'.join(record.subject))}-r{index}-{record.key}.json": record
+            for record in wanted(repeat)
         }
         names += records
         if missing := {
@@ -108,6 +112,7 @@ def by_record(
 
 
 def run_here(settings: Settings, data: Dataset, jobs: Sequence[Job], progress: Progress) -> None:
+    """Run the jobs in this process, in their order."""
     for index, of_repeat in groupby(jobs, attrgetter("repeat")):
         if settings.repeats > 1:
             progress.say(f"Repeat {index + 1} of {settings.repeats}")
@@ -124,6 +129,8 @@ Run = Callable[[Settings, Dataset, Sequence[Job], Progress], None]
 @contextmanager
 def runner(settings: Settings) -> Iterator[Run]:
     """What runs this study's jobs. A cluster is reached here, so that a wrong address shows before any work."""
+    registry.refresh()
+    own_code(settings)  # takes the keys before the user's code has run, and changed its own state
     if settings.workers or settings.scheduler:
         from tfp_robust.runner.cluster import connected
 

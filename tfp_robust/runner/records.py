@@ -12,10 +12,11 @@ import numpy as np
 import tensorflow as tf
 
 import tfp_robust
-from tfp_robust import catalog
+from tfp_robust import catalog, quiet
 from tfp_robust.data import Dataset
 from tfp_robust.files import write_json
 from tfp_robust.report.stored import FORMAT
+from tfp_robust.runner.progress import Progress
 from tfp_robust.runner.repeat import Repeat
 from tfp_robust.runner.settings import Settings
 
@@ -43,7 +44,7 @@ def manifest(settings: Settings, data: Dataset, records: list[str]) -> dict[str,
         "format": FORMAT,
         "pipeline": settings.pipeline,
         "settings": settings.spelled_out(),
-        "labels": catalog.labels(named(settings)),
+        "labels": _labels(settings, data),
         "data": {
             "fingerprint": data.fingerprint,
             "images": {name: len(split.labels) for name, split in splits.items()},
@@ -54,10 +55,25 @@ def manifest(settings: Settings, data: Dataset, records: list[str]) -> dict[str,
     }
 
 
-def named(settings: Settings) -> list[str]:
+def _named(settings: Settings) -> list[str]:
     """Every model and method of a study, and every model behind a defense. The models come first."""
     subjects = [name for name in getattr(settings, "subjects", ()) if isinstance(name, str)]
     return list(dict.fromkeys(chain(settings.kinds, subjects, *settings.methods.values())))
+
+
+def own_code(settings: Settings) -> dict[str, str]:
+    """The `catalog.code_key` of each name in a study that is a user's own."""
+    return {name: catalog.code_key(name) for name in _named(settings) if catalog.is_own(name)}
+
+
+def _labels(settings: Settings, data: Dataset) -> dict[str, dict[str, Any]]:
+    """Only its layers show whether a user's architecture is Bayesian or random."""
+    labels = catalog.labels(_named(settings))
+    for kind in filter(catalog.is_own, dict.fromkeys(settings.kinds)):
+        network = Repeat(settings, data, 0, Progress()).build(kind)
+        for name in (name for name in labels if catalog.subject(name).kind == kind):
+            labels[name] |= {"bayesian": bool(network.posterior_scales()), "random": network.random}
+    return labels
 
 
 def environment() -> dict[str, Any]:
@@ -69,4 +85,5 @@ def environment() -> dict[str, Any]:
         "cpus": os.cpu_count(),
         "threads": int(os.getenv("TF_NUM_INTRAOP_THREADS") or 0) or os.cpu_count(),
         "gpus": len(tf.config.list_physical_devices("GPU")),
+        "device": quiet.device(),
     }

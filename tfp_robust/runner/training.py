@@ -2,17 +2,19 @@
 
 from collections.abc import Callable
 from dataclasses import asdict
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, cast
-
-import pandas as pd
 
 from tfp_robust import catalog, models
 from tfp_robust.core.predictor import Predictor
 from tfp_robust.data import Dataset, Split
+from tfp_robust.errors import InputError, blamed_on
 from tfp_robust.files import check_format, derive_seed, digest, locked, read_arrays, write_arrays
-from tfp_robust.models.network import Network
+from tfp_robust.models.building import posterior_of
+from tfp_robust.models.network import Trainable
+from tfp_robust.models.training import make_step
+from tfp_robust.posteriors import Problem
 from tfp_robust.runner.progress import Progress
 from tfp_robust.runner.settings import Settings
 
@@ -20,8 +22,6 @@ ARRAYS_FORMAT = 1
 VALIDATION_IMAGES, VALIDATION_FRAMES = 5000, 200
 RECIPES = {"train": 1, "perturb": 1, "attack": 1, "score": 1}
 """Raise a number by hand when a change to the code changes what that kind of job gives."""
-
-_ACROSS_MEMBERS = {"nll": "mean", "kl": "mean", "wall_seconds": "sum", "cpu_seconds": "sum"}
 
 
 class Trainer:
@@ -35,14 +35,17 @@ class Trainer:
 
     @cached_property
     def scored(self) -> Split:
+        """The test images that are scored clean and perturbed. They are the same in every repeat."""
         return self.data.test.sample(self.settings.clean_images, derive_seed(self.settings.seed, "test images"))
 
     @cached_property
     def attacked(self) -> Split:
+        """The test images that this repeat attacks."""
         return self.data.test.sample(self.settings.test_images, self.seed("attacked images"))
 
     @cached_property
     def validation(self) -> Split:
+        """The images that set each model's alarm."""
         return self.data.validation.sample(
             VALIDATION_FRAMES if self._frames else VALIDATION_IMAGES,
             derive_seed(self.settings.seed, "validation images"),
@@ -54,9 +57,11 @@ class Trainer:
         return derive_seed(self.settings.seed, "training images")
 
     def seed(self, *purpose: object) -> int:
+        """This repeat's seed for one purpose."""
         return derive_seed(self.settings.seed, self.index, *purpose)
 
     def key(self, job: str, *inputs: object) -> str:
+        """A hash of the `inputs` of a kind of job in `RECIPES`, with the data, the seed and the repeat."""
         return digest(job, RECIPES[job], self.data.fingerprint, self.settings.seed, self.index, *inputs)
 
     def once(self, path: Path, make: Callable[[Path], object]) -> None:
@@ -67,81 +72,73 @@ class Trainer:
                     make(path)
 
     def stored(self, path: str, make: Callable[[], dict[str, Any]]) -> dict[str, Any]:
+        """The arrays in the file `path`, which are those of `make` if it was not there."""
         self.once(self.folder / path, lambda path: write_arrays(path, {"format": ARRAYS_FORMAT, **make()}))
         arrays = read_arrays(self.folder / path, lazy="images")
         check_format(self.folder / path, arrays["format"].item(), ARRAYS_FORMAT)
         return arrays
 
     def model_folder(self, kind: str) -> Path:
-        s, model = self.settings, catalog.NETWORKS[kind]
-        extras = [asdict(s.adversarial)] * model.adversarial + [s.members] * model.ensemble
-        key = self.key("train", kind, asdict(s.architecture), asdict(s.training), s.train_images, *extras)
-        return self.folder / f"{kind}-r{self.index}-{key}"
+        """Where the model `kind` is, or will be once it is trained."""
+        s, further = self.settings, posterior_of(kind).decided_by(self._settings_of(kind))
+        if catalog.is_own(kind):
+            further.append(catalog.code_key(kind))
+        key = self.key("train", kind, asdict(s.architecture), asdict(s.training), s.train_images, *further)
+        return self.folder / f"{catalog.file_name(kind)}-r{self.index}-{key}"
+
+    def _settings_of(self, kind: str) -> dict[str, Any]:
+        return {name: getattr(self.settings, name) for name in catalog.model(kind).settings}
+
+    def build(self, kind: str, seed: int = 0) -> Trainable:
+        """The architecture of the model `kind` for this study's data, untrained."""
+        s = self.settings
+        size = cast(tuple[int, int], self.data.train.labels.shape[1:]) if self._frames else s.image_size
+        return models.build(kind, size=size, classes=len(self.data.classes), architecture=s.architecture, seed=seed)
+
+    def check(self, kind: str) -> None:
+        """Refuse a user's architecture that cannot be trained, before any other model is."""
+        network, other = self.build(kind), self.build(kind)
+        if {id(weight) for weight in network.trainable_weights} & {id(weight) for weight in other.trainable_weights}:
+            raise InputError(f"{kind} returns the same layers each time: make them inside the function")
+        with blamed_on(f"{kind} cannot be trained"):
+            make_step(network, self.settings.training, self._settings_of(kind).get("adversarial"), examples=1, steps=1)
 
     def model(self, kind: str) -> models.TrainedModel:
         """The model as reloaded from disk, trained first if it is not there."""
         if kind not in self._models:
-            self._models[kind] = self._ensemble(kind) if catalog.NETWORKS[kind].ensemble else self._single(kind)
+            self._models[kind] = self._member(kind, 0)
         return self._models[kind]
 
-    def _single(self, kind: str, member: int = 0) -> models.TrainedModel:
-        """One network. A `member` above zero is a further one of its kind, for an ensemble."""
+    def _member(self, kind: str, member: int) -> models.TrainedModel:
+        """A `member` above zero is a further training of its kind, which another model starts from."""
         folder = self.model_folder(kind)
         folder = self.folder / "members" / f"{member}-{folder.name}" if member else folder
         checkpoint = self.folder / "checkpoints" / f"{folder.name}.npz"
-        self.once(folder, lambda folder: self._save(folder, *self._train(kind, member, checkpoint)))
+        self.once(folder, lambda folder: self._fit(kind, member, checkpoint).save(folder))
         checkpoint.unlink(missing_ok=True)
-        return models.load(folder)
+        return models.load(folder, architecture=kind if catalog.is_own(kind) else None)
 
-    def _train(self, kind: str, member: int, checkpoint: Path) -> tuple[Network, dict[str, Any]]:
-        s, classes = self.settings, len(self.data.classes)
-        seed = self.seed("train", kind, member) if member else self.seed("train", kind)
-        examples = self.data.train.sample(s.train_images, self.training_seed)
-        size = cast(tuple[int, int], examples.labels.shape[1:]) if self._frames else s.image_size
-        network = models.build(kind, size=size, classes=classes, architecture=s.architecture, seed=seed)
-        if base := catalog.NETWORKS[kind].weights_of:
-            network.set_weights(self.model(base).network.get_weights())
-            return network, self.model(base).facts
-        facts = {"train_images": len(examples.labels), "seed": seed, "training": s.training}
-        if adversarial := s.adversarial if catalog.NETWORKS[kind].adversarial else None:
-            network.set_weights(self._single(kind.removesuffix(catalog.ADVERSARIAL), member).network.get_weights())
-            facts["adversarial"] = adversarial
+    def _fit(self, kind: str, member: int, checkpoint: Path) -> models.TrainedModel:
+        posterior, settings, data = posterior_of(kind), self._settings_of(kind), self.data
+        starts = [self._member(*start) for start in posterior.starts(settings, member)]
         with self.progress.job(f"  {kind}") as update:
-            facts["history"] = models.train(
-                network,
-                examples,
-                s.training,
-                seed=seed,
-                adversarial=adversarial,
+            problem = Problem(
+                build=partial(self.build, kind),
+                starts=starts,
+                data=data.train.sample(self.settings.train_images, self.training_seed),
+                training=self.settings.training,
+                settings=settings,
+                seed=self.seed("train", kind, member) if member else self.seed("train", kind),
                 checkpoint=checkpoint,
                 progress=update,
             )
-        return network, facts
-
-    def _ensemble(self, kind: str) -> models.TrainedModel:
-        """The control CNN and others like it. The baseline CNN stays out, since transferred attacks are made on it."""
-
-        def join(folder: Path) -> None:
-            control = catalog.CONTROL + catalog.ADVERSARIAL * catalog.NETWORKS[kind].adversarial
-            members = [self._single(control, member) for member in range(self.settings.members)]
-            epochs = zip(*(member.facts["history"] for member in members), strict=True)
-            history = [pd.DataFrame(epoch).agg(_ACROSS_MEMBERS).to_dict() for epoch in epochs]
-            network = models.Ensemble(kind, [member.network for member in members])
-            self._save(folder, network, members[0].facts | {"history": history})
-
-        self.once(self.model_folder(kind), join)
-        return models.load(self.model_folder(kind))
-
-    def _save(self, folder: Path, network: Network, facts: dict[str, Any]) -> None:
-        data, validation = self.data, self.validation
-        about = {
-            "dataset": data.name,
-            "data_fingerprint": data.fingerprint,
-            "validation_images": len(validation.labels),
-        }
-        models.TrainedModel.calibrated(network, data.classes, validation, **about | facts).save(folder)
+            network, facts = posterior.fit(problem)
+        about = {"dataset": data.name, "data_fingerprint": data.fingerprint}
+        facts = about | {"validation_images": len(self.validation.labels)} | facts
+        return models.TrainedModel.calibrated(network, data.classes, self.validation, **facts)
 
     def predictor(self, kind: str) -> Predictor:
+        """That of the trained model, with the study's draws."""
         if kind not in self._predictors:
             self._predictors[kind] = self.model(kind).predictor(draws=self.settings.draws)
         return self._predictors[kind]

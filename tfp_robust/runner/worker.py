@@ -1,6 +1,7 @@
 """What a Dask worker does. Orders are plain data and the imports are late, so a scheduler never loads TensorFlow."""
 
 import gc
+import sys
 import threading
 from dataclasses import dataclass
 from importlib.metadata import version
@@ -10,6 +11,8 @@ from typing import Any
 
 from distributed import get_worker
 
+from tfp_robust import catalog
+from tfp_robust.core import registry
 from tfp_robust.errors import InputError
 from tfp_robust.files import digest, digest_source
 from tfp_robust.quiet import import_tensorflow_quietly
@@ -22,6 +25,7 @@ _ONE_AT_A_TIME = threading.Lock()
 """Jobs on two threads of one process would take numbers from each other's random streams."""
 
 _held: dict[str, Any] = {}
+_added_to_path: list[str] = []
 
 
 @dataclass(frozen=True)
@@ -31,12 +35,15 @@ class Order:
     settings_class: str
     settings: dict[str, Any]
     code: str
+    own_code: dict[str, str]  # the key of each of the user's own names
+    folder: str  # the client's working folder, where her modules are
     fingerprint: str
     token: Path  # a file that the client made for this run in the study's folder
     local: bool
 
 
 def perform(order: Order, index: int, work: str, arguments: tuple, *needs: None) -> None:
+    """Call the function named `work` with the repeat `index` and the `arguments`. `needs` only orders the jobs."""
     with _ONE_AT_A_TIME:
         if not order.token.exists():  # also once the run has ended, which stops the jobs that waited for this lock
             raise InputError(f"{_me()} does not see {order.settings['out']}: give --out a folder that workers share")
@@ -60,12 +67,30 @@ def _me() -> str:
     return f"the worker at {get_worker().address}"
 
 
+def _import_own(order: Order) -> None:
+    """Import the user's modules afresh, from this worker's own path or else from the client's working folder."""
+    registry.refresh(everything=True)
+    while _added_to_path:  # an earlier client's folder may hold another module of the same name
+        sys.path.remove(_added_to_path.pop())
+    if order.own_code and order.folder not in sys.path:
+        sys.path.append(order.folder)
+        _added_to_path.append(order.folder)
+    for name, key in order.own_code.items():
+        try:
+            found = catalog.code_key(name)
+        except InputError as error:
+            raise InputError(f"{_me()} can only run code that it imports as module:name ({error})") from None
+        if found != key:
+            raise InputError(f"{_me()} finds other code for {name} than this process: give both the same files")
+
+
 def _open(order: Order) -> dict[str, Any]:
     if order.code != CODE:
         raise InputError(f"{_me()} runs other code than this process: install the same versions, and restart it")
     tf = import_tensorflow_quietly()
     if order.local and (gpus := tf.config.list_physical_devices("GPU")):
         tf.config.set_visible_devices(gpus[get_worker().name % len(gpus)], "GPU")
+    _import_own(order)
     settings = resolve_name(order.settings_class)(**order.settings)
     try:
         data = settings.load_data(Progress())
