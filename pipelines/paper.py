@@ -25,15 +25,9 @@ def run(config: Path | str | None = None, **options: Any) -> PaperReport:
     return run_study(settings, jobs=experiment.study, report=report.PaperReport)
 
 
-def _summary(results: PaperReport) -> object:
-    from tfp_robust.studies.paper.summary import summary
-
-    return summary(results)
-
-
 def main(arguments: list[str] | None = None) -> None:
     """Run the study from the command line."""
-    Parser("paper", __doc__, Settings).run(run, arguments, show=_summary)
+    Parser("paper", __doc__, Settings).run(run, arguments)
 
 
 if __name__ == "__main__":

@@ -6,10 +6,15 @@ import pandas as pd
 import pytest
 
 from tfp_robust import catalog
-from tfp_robust.report import Audit, Benchmark, Defenses, Detectors, Results, Segmentation
 from tfp_robust.report.intervals import student
 from tfp_robust.report.text import mean_and_spread, signed, with_interval
+from tfp_robust.studies.audit.results import Audit
+from tfp_robust.studies.benchmark.results import Benchmark
+from tfp_robust.studies.defenses.results import Defenses
+from tfp_robust.studies.detectors.results import Detectors
 from tfp_robust.studies.paper.differences import BAYESIAN, differences
+from tfp_robust.studies.paper.results import Results
+from tfp_robust.studies.segmentation.results import Segmentation
 
 
 @pytest.mark.parametrize(("column", "dataset"), [(0, "gtsrb"), (1, "planesnet")])

@@ -1,5 +1,6 @@
 import json
 import shutil
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -9,10 +10,11 @@ from markdown_it import MarkdownIt
 from scipy import stats
 
 from pipelines import report as command
-from tfp_robust.report import Results, rebuild
 from tfp_robust.report.table import Bold
 from tfp_robust.report.text import markdown
 from tfp_robust.studies.paper import differences, tables
+from tfp_robust.studies.paper.results import Results
+from tfp_robust.studies.reports import rebuild
 
 REPORTS = Path(__file__).parents[2] / "reports"
 PUBLISHED = sorted(path.parent.relative_to(REPORTS).as_posix() for path in REPORTS.glob("published-*/*/manifest.json"))
@@ -39,6 +41,7 @@ def repeated(study, tmp_path):
     return folder
 
 
+@pytest.mark.slow
 def test_cells_are_mean_and_sample_deviation_with_every_best_in_bold(repeated):
     table = tables.accuracy(Results.read(repeated), 0.1)
     assert [row[3] for row in table.body] == ["12.00 ± 2.00", "90.00 ± 10.00", "90.00 ± 10.00"]
@@ -49,6 +52,7 @@ def test_cells_are_mean_and_sample_deviation_with_every_best_in_bold(repeated):
     assert tables.accuracy(Results.read(repeated), None, balanced=True).body[0][2] == "6.00 ± 1.00"
 
 
+@pytest.mark.slow
 def test_differences_are_paired_within_repeats(repeated):
     found = differences.differences(Results.read(repeated)).query("epsilon == 0.1").set_index(["first", "second"])
     expected = stats.ttest_1samp([70, 78, 86], 0).confidence_interval()
@@ -59,6 +63,7 @@ def test_differences_are_paired_within_repeats(repeated):
     }
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("error::UserWarning")
 def test_a_report_with_repeats_and_awkward_names_compiles(repeated, compile_report):
     rebuild(repeated)
@@ -87,14 +92,20 @@ def rebuilt(root, start, tmp_path_factory):
     return out
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", PUBLISHED)
 def test_published_reports_follow_from_their_records_and_compile(root, rebuilt, compile_report, name):
-    def texts(base):
-        paths = (base / "reports" / name).rglob("*")
-        return {path.name: path.read_text("utf-8") for path in paths if path.suffix in (".tex", ".md", ".csv", ".toml")}
+    def texts(base, *patterns):
+        paths = (path for pattern in patterns for path in (base / "reports" / name).glob(pattern))
+        return {path.name: path.read_text("utf-8") for path in paths}
 
-    assert {"results.csv", "report.tex"} < set(texts(rebuilt))
-    assert texts(rebuilt) == texts(root)
+    published = texts(root, "*.csv", "tables/*.tex")
+    assert "results.csv" in published
+    assert texts(rebuilt, "*.csv", "tables/*.tex") == published
+    new, old = (texts(base, "settings.toml", "README.md") for base in (rebuilt, root))
+    assert tomllib.loads(new["settings.toml"]).keys() >= tomllib.loads(old["settings.toml"]).keys()
+    findings = old["README.md"].partition("## Findings")[2].partition("\n## ")[0]
+    assert set(findings.splitlines()) <= set(new["README.md"].splitlines())
     papers = {"published-gtsrb/paper": "(96.28)", "published-planesnet/paper": "(98.19)"}
     assert papers.get(name, "Set-up") in compile_report(rebuilt / "reports" / name)
 

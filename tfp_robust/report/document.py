@@ -1,22 +1,25 @@
 """A report as a whole, and its README.md, report.tex and settings.toml."""
 
-import json
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
 import pandas as pd
+import tomli_w
 
-from tfp_robust import catalog
 from tfp_robust.report.plot import Plot
+from tfp_robust.report.stored import CODE_KEY
 from tfp_robust.report.table import Table
-from tfp_robust.report.text import condition_label, latex, listed, markdown
+from tfp_robust.report.text import latex, markdown
 
-Outline = dict[str, list[str | Table | Plot]]
+Outline = dict[str, Iterable[str | Table | Plot]]
 """Paragraphs, tables and figures, by section."""
 
 
 @dataclass(frozen=True)
 class Document:
+    """All that goes into a report's folder, apart from the manifest and the records."""
+
     title: str
     sections: Outline
     frames: dict[str, pd.DataFrame]  # each becomes NAME.csv
@@ -24,32 +27,8 @@ class Document:
     settings: dict[str, Any] | None  # for settings.toml, if a pipeline can run them
 
 
-def set_up(settings: dict[str, Any], *method: str) -> list[Any]:
-    """The paragraphs of a study's set-up: its own `method`, then each method's settings and the data's credit."""
-    trial = "The quick preset gives small models short attacks, as a trial run. Do not cite its figures."
-    paragraphs = [*[trial] * (settings.get("preset") == "quick" and "models" in settings), *method]
-    for table in catalog.TABLES:
-        described = [
-            f"{condition_label(name)} ({', '.join(f'{key} {value:g}' for key, value in own.items()).replace('_', ' ')})"
-            for name, own in settings.get(table, {}).items()
-            if own
-        ]
-        paragraphs += [f"{table.title()} settings: {'; '.join(described)}."] * bool(described)
-    credit = catalog.CREDITS.get(settings["dataset"])
-    return paragraphs + [f"Data: {credit}."] * bool(credit)
-
-
-def files(frames: dict[str, pd.DataFrame]) -> str:
-    links = listed([f"[{name}.csv]({name}.csv)" for name in frames])
-    return f"The measurements are in {links}. `pdflatex report.tex` makes a PDF of this page."
-
-
-def rerun(pipeline: str, settings: dict[str, Any], more: str = "") -> list[str]:
-    data = "" if settings["dataset"] in ("digits", "synthetic") else " --data PATH"
-    return ["To run it again:", f"    python -m pipelines.{pipeline} --config settings.toml{data}{more}"]
-
-
 def to_markdown(document: Document) -> str:
+    """The text of README.md."""
     blocks = [f"# {markdown(document.title)}"]
     for heading, parts in document.sections.items():
         blocks.append(f"## {heading}")
@@ -65,6 +44,7 @@ def to_markdown(document: Document) -> str:
 
 
 def to_latex(document: Document) -> str:
+    """The text of report.tex, which reads the tables and figures from their folders."""
     lines = [
         r"\documentclass{article}",
         r"\usepackage[a4paper,hmargin=14mm,vmargin=20mm]{geometry}",
@@ -75,7 +55,7 @@ def to_latex(document: Document) -> str:
         r"\newcommand{\plot}[2]{\begin{minipage}[t]{3.3in}\def\@captype{figure}\includegraphics{figures/#1.pdf}\caption{#2}\end{minipage}\hfill}",
         r"\let\@afterheading\relax % lets a page break after a section's first row of figures",
         r"\makeatother",
-        r"\setlength{\parindent}{0pt}\setlength{\parskip}{4pt}\setlength{\lineskip}{10pt}\raggedbottom",
+        r"\setlength{\parindent}{0pt}\setlength{\parskip}{4pt}\setlength{\lineskip}{10pt}\raggedbottom\sloppy",
         r"\begin{document}",
         rf"{{\Large\bfseries\raggedright {latex(document.title)}\par}}",
     ]
@@ -91,11 +71,15 @@ def to_latex(document: Document) -> str:
     return "\n".join([*lines, "\\end{document}\n"])
 
 
-def to_toml(settings: dict[str, Any], table: str = "") -> str:
-    """The settings as a file for `--config`."""
-    return "".join(
-        to_toml(value, f"{table}{key}.")
-        if isinstance(value, dict)
-        else f"{table}{key} = {json.dumps('all' if value is None else value)}\n"
-        for key, value in settings.items()
-    )
+def _writable(table: dict[str, Any]) -> dict[str, Any]:
+    """Without the hash of a user's code, and without what holds None, which TOML lacks: that keeps its default."""
+    kept = {}
+    for key, value in table.items():
+        if key != CODE_KEY and None not in (value if isinstance(value, list | tuple) else [value]):
+            kept[key] = _writable(value) if isinstance(value, dict) else value
+    return kept
+
+
+def to_toml(settings: dict[str, Any]) -> str:
+    """The settings as a file for `--config`. A count of None is written as "all"."""
+    return tomli_w.dumps(_writable({key: "all" if value is None else value for key, value in settings.items()}))

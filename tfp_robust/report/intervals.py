@@ -15,6 +15,8 @@ Z = float(stats.norm.ppf(0.975))
 
 
 class Estimate(NamedTuple):
+    """A value and the ends of its 95 % interval."""
+
     value: float
     low: float
     high: float

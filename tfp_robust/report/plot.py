@@ -1,5 +1,6 @@
-"""What all figures share: one column's width, a style for print, and each model's mark."""
+"""What all figures share: one column's width, a style for print, and their layouts."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,8 +10,6 @@ import numpy as np
 from matplotlib import patheffects
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-
-from tfp_robust.catalog import Model
 
 COLUMN_INCHES = 3.3
 STYLE = {
@@ -30,12 +29,6 @@ STYLE = {
     "text.parse_math": False,  # a class may be called "$5"
     "savefig.dpi": 300,
 }
-MARKERS = {"CNN": "s", "F-BNN": "D", "BNN": "o", "Other": "^", "Adv. trained": "v"}
-
-
-def marks(model: Model) -> dict[str, Any]:
-    edge = {"markersize": 3.4, "markeredgecolor": "black", "markeredgewidth": 0.3}
-    return {"marker": MARKERS[model.group], "color": model.color, **edge}
 
 
 def canvas(height: float, *, entries: int = 0) -> Figure:
@@ -43,8 +36,13 @@ def canvas(height: float, *, entries: int = 0) -> Figure:
     return Figure((COLUMN_INCHES, height + 0.14 * -(-entries // 3)), layout="constrained")
 
 
-def panel_grid(count: int, across: int, *, row: float, margins: float, entries: int = 0) -> tuple[Figure, list[Axes]]:
-    """`count` panels on the same scales, with tick labels on the outer ones. `row` and `margins` are heights."""
+def panel_grid(
+    count: int, across: int, *, row: float, margins: float, entries: int = 0, x: str = "", y: str = ""
+) -> tuple[Figure, list[Axes]]:
+    """`count` panels on the same scales, with tick labels on the outer ones.
+
+    `row` and `margins` are heights in inches. `x` and `y` label the axes, once for all panels.
+    """
     down = -(-count // across)
     figure = canvas(margins + row * down, entries=entries)
     grid = list(figure.subplots(down, across, sharex=True, sharey=True, squeeze=False).ravel())
@@ -52,33 +50,18 @@ def panel_grid(count: int, across: int, *, row: float, margins: float, entries: 
         spare.set_visible(False)
     for lowest in grid[:count][-across:]:
         lowest.tick_params(labelbottom=True)
+    if x:
+        figure.supxlabel(x)
+        figure.supylabel(y)
     return figure, grid[:count]
-
-
-def label_axes(figure: Figure, x: str, y: str) -> None:
-    """Once for all panels."""
-    figure.supxlabel(x)
-    figure.supylabel(y)
 
 
 def legend(figure: Figure) -> None:
     """That of the first panel, above all."""
     spacing: dict[str, Any] = {"handletextpad": 0.3, "columnspacing": 0.7, "handlelength": 1.6, "labelspacing": 0.3}
-    entries = figure.axes[0].get_legend_handles_labels()
-    figure.legend(*entries, loc="outside upper center", ncols=3, fontsize=6.5, borderpad=0, **spacing)
-
-
-def banded(labels: Sequence[str], models: int) -> tuple[Figure, Axes, np.ndarray]:
-    """A dot plot with a band for each label, and each model's place in each band. Up to 12 marks stay apart."""
-    figure = canvas(0.6 + np.clip(0.06 * models, 0.3, 0.72) * len(labels), entries=models)
-    axes, bands = figure.subplots(), np.arange(len(labels))
-    for band in bands[::2]:
-        axes.axhspan(band - 0.5, band + 0.5, color="0.95", linewidth=0, zorder=0)
-    axes.set_yticks(bands, labels)
-    axes.set_ylim(len(labels) - 0.5, -0.5)
-    axes.tick_params(axis="y", length=0)
-    axes.grid(axis="x")
-    return figure, axes, bands + np.linspace(-0.5, 0.5, models + 2)[1:-1, None]
+    # Matplotlib's own choice would leave out a name that starts with an underscore.
+    named = [line for line in figure.axes[0].get_lines() if not re.fullmatch(r"_child\d+", str(line.get_label()))]
+    figure.legend(handles=named, loc="outside upper center", ncols=3, fontsize=6.5, borderpad=0, **spacing)
 
 
 def picture_grid(strips: Sequence[tuple[str, np.ndarray, Any]], *, left: float, headings: Sequence[str] = ()) -> Figure:
@@ -87,7 +70,7 @@ def picture_grid(strips: Sequence[tuple[str, np.ndarray, Any]], *, left: float, 
     `left` is the labels' room in inches.
     """
     count, height, width = strips[0][1].shape[:3]
-    across, top = (COLUMN_INCHES - left) / max(count, 3), 0.26 * bool(headings)
+    across, top = (COLUMN_INCHES - left) / max(count, 3), 0.26 if headings else 0
     down = across * height / width
     figure = Figure((COLUMN_INCHES, top + down * len(strips)))
     axes = figure.add_axes((0, 0, 1, 1), xlim=(-left / across, max(count, 3)), ylim=(len(strips), -top / down))
@@ -106,10 +89,13 @@ def picture_grid(strips: Sequence[tuple[str, np.ndarray, Any]], *, left: float, 
 
 @dataclass(frozen=True)
 class Plot:
+    """A figure with its file's name and its caption."""
+
     name: str
     caption: str
     figure: Figure
 
     def save(self, folder: Path) -> None:
+        """As a PDF and as a PNG."""
         self.figure.savefig(folder / f"{self.name}.pdf", metadata={"CreationDate": None})
         self.figure.savefig(folder / f"{self.name}.png")

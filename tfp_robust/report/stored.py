@@ -1,11 +1,8 @@
 """What a pipeline stores: a manifest, and the records that it lists."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar, Self
-
-import pandas as pd
-from pydantic_core import to_jsonable_python
+from typing import Any
 
 from tfp_robust import catalog
 from tfp_robust.files import read_json
@@ -14,75 +11,42 @@ FORMAT = 1
 FIRST_COLUMNS = ("dataset", "model", "repeat", "condition", "source", "epsilon", "n", "accuracy", "linf_max")
 """Of every study's results.csv."""
 
+CODE_KEY = "code_key"
+"""Stands among the settings of a user's own method, and holds a hash of its code."""
+
 SAMPLES = 8
 """Images in a row of a grid."""
 
 
+@dataclass(frozen=True)
+class Label:
+    """How a report names and draws a model or a method."""
+
+    group: str
+    label: str
+    color: str = "#0072B2"
+    bayesian: bool = False
+    adversarial: bool = False
+    random: bool = False
+
+    @property
+    def name(self) -> str:
+        """For a legend or a sentence, where no group heading stands over the label."""
+        if self.adversarial:
+            return f"{self.label} (adv.)"
+        if self.group == "Random erasing":
+            return f"Erase, {self.label.lower()}"
+        if self.group == "CNN":
+            return f"CNN {self.label.lower()}"
+        return f"{self.group} {self.label}" if self.group in ("BNN", "F-BNN") else self.label
+
+
 def read_manifest(folder: Path) -> dict[str, Any]:
+    """The manifest.json of the report in `folder`."""
     return read_json(folder / "manifest.json", version=FORMAT)
 
 
-@dataclass(frozen=True)
-class Stored:
-    folder: Path
-    manifest: dict[str, Any] = field(repr=False)
-    records: list[dict[str, Any]] = field(repr=False)
-
-    noun: ClassVar[str] = "images"
-
-    @classmethod
-    def read(cls, folder: Path | str, manifest: dict[str, Any] | None = None) -> Self:
-        """The results in `folder`, by the manifest that is there unless one is given."""
-        manifest = to_jsonable_python(manifest) or read_manifest(Path(folder))
-        return cls(
-            Path(folder), manifest, [read_json(Path(folder, name), version=FORMAT) for name in manifest["records"]]
-        )
-
-    @property
-    def settings(self) -> dict[str, Any]:
-        return self.manifest["settings"]
-
-    @property
-    def title(self) -> str:
-        return catalog.DATASETS.get(self.settings["dataset"], self.settings["dataset"])
-
-    @property
-    def from_study(self) -> bool:
-        """Whether a pipeline read the data. Otherwise a user gave them as arrays."""
-        return "data" in self.manifest
-
-    @property
-    def repeats(self) -> int:
-        return len({record["repeat"] for record in self.records})
-
-    @property
-    def averaged(self) -> str:
-        """Ends a caption."""
-        return f" Means of {self.repeats} repeats." * (self.repeats > 1)
-
-    def subject(self, count: int | None = None) -> str:
-        """What was measured on: by default the attacked images."""
-        count = count or self.attacked
-        return f"{count:,} test {self.noun} of {self.title}" if self.from_study else f"{count:,} {self.noun}"
-
-    @property
-    def attacked(self) -> int:
-        return self.records[0]["rows"][0]["n"]
-
-    @property
-    def overlap(self) -> float:
-        """The share of one repeat's attacked images that another is expected to attack too."""
-        return self.attacked / self.manifest["data"]["images"]["test"] if self.from_study else 1.0
-
-    def frame(self, table: str, *keys: str) -> pd.DataFrame:
-        """The rows of `table` in all records, each with the data set, the repeat and its record's `keys`."""
-        about = {"dataset": self.settings["dataset"]}
-        return pd.DataFrame(
-            about | {key: record[key] for key in (*keys, "repeat")} | row
-            for record in self.records
-            for row in record[table]
-        )
-
-    def provenance(self) -> dict[str, Any]:
-        """What the manifest repeats from the records, for its readers."""
-        return {}
+def labels_of(manifest: dict[str, Any]) -> dict[str, Label]:
+    """The labels in `manifest`, by name. Earlier releases stored none, so the built-in ones fill the gaps."""
+    entries = catalog.labels([*catalog.NETWORKS, *catalog.METHODS]) | manifest.get("labels", {})
+    return {"clean": Label("", "Clean")} | {name: Label(**entry) for name, entry in entries.items()}

@@ -1,9 +1,14 @@
 """A table of plain text, and its LaTeX and Markdown forms."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import groupby
+from typing import Any, Self
 
-from tfp_robust.report.text import latex, markdown
+from tfp_robust.report.text import NONE, latex, markdown
+
+Column = tuple[str, str, Mapping[Any, str]]
+"""A column's group, its label, and its cell for each row's key."""
 
 
 class Bold(str):
@@ -18,6 +23,8 @@ def _latex_cell(cell: str) -> str:
 
 @dataclass(frozen=True)
 class Table:
+    """Rows of text under a header, with a file's name and a caption."""
+
     name: str
     caption: str
     header: list[list[str]]  # of several rows, the first groups columns: equal neighbours merge
@@ -25,13 +32,16 @@ class Table:
     stubs: int = 2  # columns that name the row; of two, the first groups rows
 
     @classmethod
-    def of(cls, name: str, caption: str, corner: str, columns: list[tuple[str, str]], body: list[list[str]]) -> "Table":
-        """From each column's group and label. The cells that a row has before those columns name it."""
-        (groups, labels), stubs = zip(*columns, strict=True), len(body[0]) - len(columns)
-        header = [[""] * stubs + list(groups)] * any(groups) + [[corner, ""][:stubs] + list(labels)]
-        return cls(name, caption, header, body, stubs)
+    def of(cls, name: str, caption: str, corner: str, stubs: dict[Any, list[str]], columns: Sequence[Column]) -> Self:
+        """`stubs` has each row's key and the cells that name it. A column that lacks a key shows a dash."""
+        (groups, labels, cells), width = zip(*columns, strict=True), max(map(len, stubs.values()))
+        header = [[""] * width + list(groups), [corner, ""][:width] + list(labels)]
+        body = [[*stub, *(column.get(key, NONE) for column in cells)] for key, stub in stubs.items()]
+        return cls(name, caption, header if any(groups) else header[1:], body, width)
 
     def to_latex(self) -> str:
+        """A floating table for booktabs."""
+
         def line(cells: list[str]) -> str:
             return " & ".join(map(_latex_cell, cells)) + r" \\"
 
@@ -42,7 +52,8 @@ class Table:
             for group, run in groupby(self.header[0]):
                 width = len(list(run))
                 spans.append(rf"\multicolumn{{{width}}}{{c}}{{{latex(group)}}}")
-                rules += [rf"\cmidrule(lr){{{start}-{start + width - 1}}}"] if group else []
+                if group:
+                    rules.append(rf"\cmidrule(lr){{{start}-{start + width - 1}}}")
                 start += width
             lines += [" & ".join(spans) + r" \\", " ".join(rules)]
         for row in self.header[1:] or self.header:
@@ -67,6 +78,8 @@ class Table:
         )
 
     def to_markdown(self) -> str:
+        """The table without its caption."""
+
         def line(cells: list[str]) -> str:
             return "| " + " | ".join(cells) + " |"
 

@@ -5,8 +5,6 @@ from collections.abc import Iterable
 
 import pandas as pd
 
-from tfp_robust import catalog
-
 _LATEX = {
     **{character: "\\" + character for character in "&%$#_{}"},
     "\\": r"\textbackslash{}",
@@ -16,6 +14,7 @@ _LATEX = {
     ">": r"\textgreater{}",
     "|": r"\textbar{}",
     " %": r"\,\%",
+    "--": "-{}-",
     "±": r"$\pm$",
     "\N{MULTIPLICATION SIGN}": r"$\times$",
     "\N{EN DASH}": "--",
@@ -29,15 +28,21 @@ _LATEX = {
     "L∞": r"$L_\infty$",
     "L₂": r"$L_2$",
 }
+_UNSET = r"[^\x00-\x7fÀ-ÏÑ-ÖØ-Ýß-ïñ-öø-ý]"
+"""Characters that LaTeX's default fonts may lack."""
+
 NONE, TIMES, MINUS = "\N{EN DASH}", "\N{MULTIPLICATION SIGN}", "\N{MINUS SIGN}"
 NORMS = {"linf": "L∞", "l2": "L₂"}
 
 
 def latex(text: str) -> str:
-    return re.sub("|".join(map(re.escape, _LATEX)), lambda match: _LATEX[match[0]], text)
+    """`text` as LaTeX that prints it. A character that LaTeX cannot set is given by its code point."""
+    special = "|".join([*map(re.escape, _LATEX), _UNSET])
+    return re.sub(special, lambda match: _LATEX.get(match[0]) or f"(U+{ord(match[0]):04X})", text)
 
 
 def markdown(text: str) -> str:
+    """`text` as Markdown that shows it."""
     return re.sub(r"[\\`*_\[\]<>|~$#]|&(?=\w+;)", r"\\\g<0>", text)
 
 
@@ -55,23 +60,18 @@ def at_budget(name: str, epsilon: float | None, what: str = "attacks") -> str:
     return name + ("perturbations" if epsilon is None else f"{what}-" + budget(epsilon).replace("/", "-"))
 
 
-def condition_label(name: str) -> str:
-    """A condition's name where no group heading stands over it."""
-    if name == "clean":
-        return "Clean"
-    method = catalog.METHODS[name]
-    return f"Erase, {method.label.lower()}" if method.group == "Random erasing" else method.label
-
-
 def mean_of(values: pd.Series, form: str) -> str:
+    """The mean in the format `form`, or a dash if there are no values."""
     return NONE if values.isna().all() else format(values.mean(), form)
 
 
 def mean_and_spread(values: pd.Series, form: str = ".2f") -> str:
+    """The mean, with the standard deviation if there are several values."""
     return mean_of(values, form) + (f" ± {values.std():{form}}" if values.count() > 1 else "")
 
 
 def signed(number: float, form: str = "+.1f") -> str:
+    """With a true minus sign, and none for what rounds to zero."""
     return format(number, form.replace(".", "z.")).replace("-", MINUS)
 
 
@@ -82,9 +82,11 @@ def with_interval(estimate: tuple[float, float, float], form: str = ".1f") -> st
 
 
 def span(percentages: Iterable[float]) -> str:
+    """From the least to the greatest: "1.0 to 2.5 %"."""
     found = sorted(percentages)
     return " to ".join(dict.fromkeys(f"{end:.1f}" for end in (found[0], found[-1]))) + " %"
 
 
 def listed(parts: list[str]) -> str:
+    """As in a sentence: "a, b and c"."""
     return " and ".join(filter(None, [", ".join(parts[:-1]), parts[-1]]))

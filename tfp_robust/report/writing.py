@@ -1,36 +1,32 @@
 """Put a report into its folder without harming the one that is there."""
 
-import abc
 import shutil
-from dataclasses import replace
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, Protocol, TypeVar
 
 import matplotlib.style
 
-from tfp_robust.errors import InputError
 from tfp_robust.files import atomic, digest, locked, scratch_for, write_json
 from tfp_robust.report import plot
 from tfp_robust.report.document import Document, to_latex, to_markdown, to_toml
-from tfp_robust.report.stored import Stored, read_manifest
+from tfp_robust.report.stored import read_manifest
 from tfp_robust.report.table import Table
 
 
-class Report(Stored, abc.ABC):
-    """Stored results that know their document."""
+class Publishable(Protocol):
+    """What writing needs of a study's results."""
 
-    @abc.abstractmethod
+    @property
+    def folder(self) -> Path: ...
+    @property
+    def manifest(self) -> dict[str, Any]: ...
     def document(self) -> Document: ...
 
-    def write(self, folder: Path | str) -> Path:
-        """Write the records and the report into `folder`, and return its README.md."""
-        return export(self, Path(folder)).folder / "README.md"
+
+S = TypeVar("S", bound=Publishable)
 
 
-S = TypeVar("S", bound=Report)
-
-
-def _render(results: Report, folder: Path) -> None:
+def _render(results: Publishable, folder: Path) -> None:
     (folder / "tables").mkdir(parents=True)
     (folder / "figures").mkdir()
     with matplotlib.style.context(["default", plot.STYLE]):
@@ -49,7 +45,7 @@ def _render(results: Report, folder: Path) -> None:
         (folder / name).write_text(text, encoding="utf-8")
 
 
-def write_files(results: Report) -> set[Path]:
+def write_files(results: Publishable) -> set[Path]:
     """Render aside and then move in, so that a failure leaves the last report as it was. Returns the files."""
     with scratch_for(results.folder) as scratch:
         _render(results, scratch)
@@ -77,17 +73,5 @@ def publish(results: S) -> S:
                 ]
         for name in set(outdated) - write_files(results):
             (folder / name).unlink(missing_ok=True)
-        write_json(folder / "manifest.json", manifest | results.provenance())
+        write_json(folder / "manifest.json", manifest)
     return results
-
-
-def export(results: S, folder: Path) -> S:
-    """Publish results in another folder. A folder that holds anything but a report is refused."""
-    folder = folder.resolve()
-    if not (folder / "manifest.json").exists() and {path.name for path in folder.glob("[!.]*")} - {"records"}:
-        raise InputError(f"{folder} holds other files, which the report might replace: name a new folder")
-    for name, record in zip(results.manifest["records"], results.records, strict=True):
-        write_json(folder / name, record)
-        if (sheet := (results.folder / name).with_suffix(".png")).exists() and results.folder.resolve() != folder:
-            shutil.copy(sheet, (folder / name).parent)
-    return publish(replace(results, folder=folder))

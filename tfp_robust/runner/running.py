@@ -4,7 +4,8 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from tfp_robust.data import Dataset
-from tfp_robust.report.writing import Report, publish
+from tfp_robust.report.results import Report
+from tfp_robust.report.writing import publish
 from tfp_robust.runner.jobs import Job, exclusive, runner
 from tfp_robust.runner.progress import Progress
 from tfp_robust.runner.records import manifest

@@ -4,8 +4,9 @@ from pathlib import Path
 
 from tfp_robust.errors import InputError
 from tfp_robust.files import locked
+from tfp_robust.report.results import Report
 from tfp_robust.report.stored import read_manifest
-from tfp_robust.report.writing import Report, write_files
+from tfp_robust.report.writing import write_files
 from tfp_robust.studies.audit.report import AuditReport
 from tfp_robust.studies.benchmark.report import BenchmarkReport
 from tfp_robust.studies.defenses.report import DefensesReport

@@ -1,22 +1,17 @@
 """An audit in plain sentences, each computed from its results."""
 
-import textwrap
 from collections.abc import Iterator
 
 from tfp_robust import catalog
+from tfp_robust.report.checks import distrust
+from tfp_robust.report.results import select
 from tfp_robust.report.text import budget, listed, span, with_interval
-from tfp_robust.studies.audit.results import Audit
-
-PAPER = 0.1
-"""The first budget of Pang et al., at which the report shows transfer."""
+from tfp_robust.studies.audit.results import PAPER_BUDGET, Audit
 
 FEW_ERRORS = 10
-
-
-def _trust(audit: Audit) -> Iterator[str]:
-    for kind, failures in audit.failures.groupby("model", sort=False):
-        failed = listed([f'"{catalog.CHECKS[name]}"' for name in failures.check.unique()])
-        yield f"The figures for {audit.models[str(kind)].name} are not to be trusted: it fails {failed}."
+ONE_TRAINING = (
+    "They cover the choice of images alone: each model was trained once, and two trainings of one model differ."
+)
 
 
 def _clear_gains(audit: Audit, kinds: list[str], epsilon: float) -> str:
@@ -27,10 +22,9 @@ def _clear_gains(audit: Audit, kinds: list[str], epsilon: float) -> str:
 
 
 def _transfer(audit: Audit) -> str:
-    (epsilon,) = audit.budgets(PAPER)
-    if not audit.has_control:
-        (kind,) = audit.models
-        kept = with_interval(audit.accuracy(kind, "transfer", epsilon))
+    (epsilon,) = audit.budgets(PAPER_BUDGET)
+    if not audit.catalogued:
+        kept = listed([with_interval(audit.accuracy(kind, "transfer", epsilon)) for kind in audit.models])
         return f"Under attacks made on {audit.transfer_source} at ε = {budget(epsilon)}, its accuracy is {kept} %."
     others = [kind for kind in audit.models if kind not in (catalog.SOURCE, catalog.CONTROL)]
     gains = [f"{audit.models[k].name} {with_interval(audit.gain(k, 'transfer', epsilon), '+.1f')}" for k in others]
@@ -44,7 +38,7 @@ def _transfer(audit: Audit) -> str:
 
 def _direct(audit: Audit) -> Iterator[str]:
     epsilons = audit.budgets(catalog.SMALL, catalog.HEADLINE)
-    plain = [kind for kind, model in audit.models.items() if audit.has_control and not model.adversarial]
+    plain = [kind for kind, model in audit.models.items() if audit.catalogued and not model.adversarial]
     if plain:
         left = [f"{span(audit.accuracy(k, 'worst-case', e).value for k in plain)} at ε = {budget(e)}" for e in epsilons]
         gains = _clear_gains(audit, [kind for kind in plain if kind != catalog.CONTROL], epsilons[0])
@@ -53,6 +47,17 @@ def _direct(audit: Audit) -> Iterator[str]:
         left = [f"{with_interval(audit.accuracy(kind, 'worst-case', e))} % at ε = {budget(e)}" for e in epsilons]
         clean = audit.accuracy(kind, "clean").value
         yield f"Attacked directly, {audit.models[kind].name} falls from {clean:.1f} % to {listed(left)}."
+
+
+def _tries(audit: Audit) -> Iterator[str]:
+    for kind, rows in audit.retried.groupby("model", sort=False):
+        epsilon = catalog.nearest(rows.epsilon, catalog.HEADLINE)
+        left = select(rows, epsilon=epsilon).groupby("tries").accuracy.mean()
+        kept = listed([f"{accuracy:.1f} % after {tries:.0f} tries" for tries, accuracy in left.items()])
+        yield (
+            f"{audit.models[kind].name} is random, so an attacker gains by submitting an image again: "
+            f"at ε = {budget(epsilon)} it keeps {kept}."
+        )
 
 
 def _alarm(audit: Audit) -> Iterator[str]:
@@ -81,27 +86,15 @@ def _alarm(audit: Audit) -> Iterator[str]:
     )
 
 
-def findings(audit: Audit) -> list[str]:
-    """Distrust comes first, since it qualifies all the rest."""
-    sentences = [*_trust(audit), *([_transfer(audit)] if audit.has_transfer else []), *_direct(audit), *_alarm(audit)]
-    closing = ["No check found a sign of a wrong evaluation."] * audit.trusted + ["Brackets hold 95 % intervals."]
-    closing += ["They are not corrected for the many comparisons."] * audit.has_control
-    if audit.has_control and audit.repeats == 1:
-        closing.append(
-            "They cover the choice of images alone: each model was trained once, and two trainings of one model differ."
-        )
-    return [*sentences, " ".join(closing)]
-
-
-def summary(audit: Audit) -> str:
-    """For a terminal: every check with its evidence, the worst case, and the findings."""
-    lines = []
-    for (kind, repeat), checks in audit.checks.groupby(["model", "repeat"], sort=False):
-        lines += [f"Checks on {kind}" + f", repeat {repeat}" * (audit.repeats > 1)]
-        for check in checks.itertuples():
-            status = "FAIL" if check.status == "fail" else check.status
-            lines.append(f"  {status:8}{catalog.CHECKS[str(check.check)]}: {check.evidence}")
-    worst = audit.worst_case.pivot_table("accuracy", "model", "epsilon", sort=False).rename(columns=budget)
-    table = worst.rename_axis(index=None, columns="ε").to_string(float_format="{:.1f}".format)
-    paragraphs = [textwrap.fill(text, 100) for text in findings(audit)]
-    return "\n\n".join(["\n".join(lines), f"Worst-case accuracy (%) in L∞\n{table}", *paragraphs])
+def findings(audit: Audit) -> Iterator[str]:
+    """The paragraphs of the findings. Distrust comes first, since it qualifies all the rest."""
+    yield from distrust(audit)
+    if audit.has_transfer:
+        yield _transfer(audit)
+    yield from (*_direct(audit), *_tries(audit), *_alarm(audit))
+    closing = "Brackets hold 95 % intervals."
+    if audit.catalogued:
+        closing += " They are not corrected for the many comparisons."
+    if audit.catalogued and audit.repeats == 1:
+        closing += f" {ONE_TRAINING}"
+    yield f"No check found a sign of a wrong evaluation. {closing}" if audit.trusted else closing

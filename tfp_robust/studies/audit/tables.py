@@ -1,90 +1,102 @@
 """An audit's tables."""
 
 from tfp_robust import catalog
-from tfp_robust.report.by_model import by_model
-from tfp_robust.report.table import Table
-from tfp_robust.report.text import NONE, NORMS, budget, mean_and_spread, mean_of, with_interval
-from tfp_robust.studies.audit.findings import PAPER
-from tfp_robust.studies.audit.results import Audit
+from tfp_robust.report.by_model import by_model, means
+from tfp_robust.report.results import select
+from tfp_robust.report.table import Column, Table
+from tfp_robust.report.text import NORMS, budget, mean_and_spread, with_interval
+from tfp_robust.studies.audit.results import PAPER_BUDGET, Audit
 
-ALARM_CASES = {"perturbations": "Perturbed", "transfer": "Transferred", "direct": "Direct", "adaptive": "Adaptive"}
+DIRECT = {"noise": "Noise", "square-direct": "Square", "apgd-ce": "CE", "apgd-margin": "Margin"}
 
 
 def headline(audit: Audit) -> Table:
-    cases = [("transfer", epsilon) for epsilon in audit.budgets(PAPER) if audit.has_transfer]
-    cases += [("worst-case", epsilon) for epsilon in audit.budgets(catalog.SMALL, catalog.HEADLINE)]
-    measures = ["Accuracy", "Gain"][: 1 + audit.has_control]
-
-    def cells(kind: str) -> list[str]:
-        found = [f"{audit.accuracy(kind, 'clean').value:.1f}"]
-        for case in cases:
-            found.append(with_interval(audit.accuracy(kind, *case)))
-            if audit.has_control:
-                found.append(NONE if kind == catalog.CONTROL else with_interval(audit.gain(kind, *case), "+.1f"))
-        return found
-
-    names = {"transfer": "Transferred", "worst-case": "Worst case"}
-    columns = [("", "Clean"), *((f"{names[c]}, ε = {budget(e)}", measure) for c, e in cases for measure in measures)]
+    """Accuracy under transfer and in the worst case, with intervals and gains."""
+    cases = [("Transferred", "transfer", epsilon) for epsilon in audit.budgets(PAPER_BUDGET) if audit.has_transfer]
+    cases += [("Worst case", "worst-case", epsilon) for epsilon in audit.budgets(catalog.SMALL, catalog.HEADLINE)]
+    columns = [("", "Clean", means(audit.where(condition="clean")))]
+    for label, condition, epsilon in cases:
+        group = f"{label}, ε = {budget(epsilon)}"
+        accuracies = {key: with_interval(audit.accuracy(key, condition, epsilon)) for key in audit.models}
+        columns.append((group, "Accuracy", accuracies))
+        if audit.catalogued:
+            others = set(audit.models) - {catalog.CONTROL}
+            gains = {key: with_interval(audit.gain(key, condition, epsilon), "+.1f") for key in others}
+            columns.append((group, "Gain", gains))
     caption = f"Accuracy (%) on {audit.subject()} under L∞ attacks, with 95 % intervals."
-    caption += " A gain is the paired difference from the control CNN, in points." * audit.has_control
-    return by_model(audit, "headline", caption, columns, cells)
+    if audit.catalogued:
+        caption += " A gain is the paired difference from the control CNN, in points."
+    return by_model(audit, "headline", caption, columns)
 
 
 def worst_case(audit: Audit, norm: str) -> Table:
+    """The worst case at every budget of `norm`."""
     condition = catalog.in_norm("worst-case", norm)
-    rows = audit.rows[audit.rows.condition == condition]
-    epsilons = rows.epsilon.unique().tolist()
-    columns = [(f"{NORMS[norm]} ε", budget(epsilon, norm)) for epsilon in epsilons]
+    budgets = audit.where(condition=condition).groupby("epsilon")
+    columns = [(f"{NORMS[norm]} ε", budget(rows.epsilon.iloc[0], norm), means(rows)) for _, rows in budgets]
     caption = (
         f"Worst-case accuracy (%) on {audit.subject()}: each image meets the most harmful candidate that any attack "
         f"found within ε in {NORMS[norm]}."
     )
-    return by_model(
-        audit, condition, caption, columns, lambda k: [f"{audit.accuracy(k, condition, e).value:.1f}" for e in epsilons]
-    )
+    return by_model(audit, condition, caption, columns)
 
 
 def attacks(audit: Audit) -> Table:
+    """Each direct attack alone, a user's own among them."""
+    rows = audit.rows[(audit.rows.source == audit.rows.model) | (audit.rows.condition == "transfer")]
+    # On the model that transferred attacks are made on, those look like direct ones.
+    direct = rows[~rows.model.isin(select(rows, condition="transfer").source) & (rows.norm == "linf")].condition
     names = {"transfer": "Transfer"} if audit.has_transfer else {}
-    names |= catalog.DIRECT_ATTACKS | {"worst-case": "All"}
-    cases = [(name, epsilon) for epsilon in audit.budgets(catalog.SMALL, catalog.HEADLINE) for name in names]
+    names |= DIRECT
+    names |= {name: audit.label(name).label for name in direct if name not in names and "worst-case" not in name}
     columns = [
-        (f"L∞ ε = {budget(epsilon)}", names[name].replace("APGD-margin", "Margin").replace("APGD-", ""))
-        for name, epsilon in cases
+        (f"L∞ ε = {budget(epsilon)}", label, means(select(rows, condition=name, epsilon=epsilon)))
+        for epsilon in audit.budgets(catalog.SMALL, catalog.HEADLINE)
+        for name, label in (names | {"worst-case": "All"}).items()
     ]
     caption = (
         f"Accuracy (%) on {audit.subject()} under each attack alone. CE and Margin are APGD's two losses. On a random "
         "model a candidate is chosen on some draws and judged on others, so All can lie a little above the least."
     )
-    return by_model(audit, "attacks", caption, columns, lambda k: [f"{audit.accuracy(k, *c).value:.1f}" for c in cases])
+    return by_model(audit, "attacks", caption, columns)
+
+
+def tries(audit: Audit) -> Table:
+    """The worst case of the random models, by how often the attacker may submit an image."""
+    columns: list[Column] = []
+    for epsilon in sorted(set(audit.retried.epsilon)):
+        group = f"Tries at L∞ ε = {budget(epsilon)}"
+        columns.append((group, "1", means(audit.where(condition="worst-case", epsilon=epsilon))))
+        for count, rows in select(audit.retried, epsilon=epsilon).groupby("tries"):
+            columns.append((group, format(count, ".0f"), means(rows)))
+    caption = (
+        f"Worst-case accuracy (%) of the random models on {audit.subject()}, when the attacker may submit each image "
+        "several times and needs only one wrong answer."
+    )
+    return by_model(audit, "tries", caption, columns, only=set(audit.retried.model))
 
 
 def alarm(audit: Audit, score: str) -> Table:
-    (epsilon,) = audit.budgets(catalog.HEADLINE)
-    rows = audit.alarm[(audit.alarm.score == score) & (audit.alarm.epsilon.fillna(epsilon) == epsilon)]
-    cases = [case for case in ALARM_CASES if case in set(rows.condition)]
-    measures = {"positives": ("Errors", ".0f"), "auroc": ("AUROC", ".2f"), "detection": ("Caught", ".1f")}
-
-    def cells(kind: str) -> list[str]:
-        own = rows[rows.model == kind]
-        found = [mean_of(own[name][own.condition == c], form) for c in cases for name, (_, form) in measures.items()]
-        return [mean_of(own.false_alarms, ".1f"), *found, mean_of(own.silent[own.condition == "adaptive"], ".1f")]
-
-    columns = [("False", "alarms"), *((ALARM_CASES[c], label) for c in cases for label, _ in measures.values())]
+    """One score of uncertainty as an alarm, for the models that have it: a single draw has only an entropy."""
+    rows, cases, at_budget = audit.headline_alarm(score)
+    measures = {"Errors": ("positives", ".0f"), "AUROC": ("auroc", ".2f"), "Caught": ("detection", ".1f")}
+    columns = [("False", "alarms", means(rows, "false_alarms"))]
+    for case, group in cases.items():
+        columns += [(group, label, means(select(rows, condition=case), *form)) for label, form in measures.items()]
+    columns.append(("Adaptive", "Silent", means(select(rows, condition="adaptive"), "silent")))
     origin = "other clean images" if audit.records[0]["held_out"] else "the same clean images"
     caption = (
-        f"{catalog.SCORES[score]} as an alarm on {audit.subject()}, at L∞ ε = {budget(epsilon)}. Errors are changed "
+        f"{catalog.SCORES[score]} as an alarm on {audit.subject()}, {at_budget}. Errors are changed "
         "images that are wrong where the clean one was right; perturbations are pooled over kinds and strengths. "
         f"The threshold is set to 5 % false alarms on {origin}. Caught is the share of errors above it (%), and an "
         "AUROC below 0.5 means that errors look more certain than clean images. The adaptive attacker knows the "
         "threshold; Silent is the share of all rightly classified images that it turns wrong with no alarm (%)."
     )
-    name, scored = f"alarm-{score.replace('_', '-')}", set(rows.model)  # a single draw has only an entropy
-    return by_model(audit, name, caption, [*columns, ("Adaptive", "Silent")], cells, only=scored)
+    return by_model(audit, f"alarm-{score.replace('_', '-')}", caption, columns, only=set(rows.model))
 
 
 def calibration(audit: Audit) -> Table:
-    rows = audit.calibration
+    """Proper scores and calibration on clean images."""
     measures = {
         "accuracy": ("Accuracy (%)", ".2f"),
         "nll": ("NLL", ".4f"),
@@ -92,14 +104,14 @@ def calibration(audit: Audit) -> Table:
         "ece": ("Calibration error (%)", ".2f"),
         "aurc": ("Mean risk (%)", ".3f"),
     }
+    columns: list[Column] = [
+        ("", label, {key: mean_and_spread(values, form) for key, values in audit.calibration.groupby("model")[name]})
+        for name, (label, form) in measures.items()
+    ]
     caption = (
-        f"Calibration on {audit.subject(rows.n.iloc[0])}, clean. The NLL is in nats, and the calibration error is "
-        "over 15 equal bins. Mean risk is the area under the risk-coverage curve."
-    ) + " After ± stands the standard deviation over repeats." * (audit.repeats > 1)
-    return by_model(
-        audit,
-        "calibration",
-        caption,
-        [("", label) for label, _ in measures.values()],
-        lambda kind: [mean_and_spread(rows[name][rows.model == kind], form) for name, (_, form) in measures.items()],
+        f"Calibration on {audit.subject(audit.calibration.n.iloc[0])}, clean. The NLL is in nats, and the calibration "
+        "error is over 15 equal bins. Mean risk is the area under the risk-coverage curve."
     )
+    if audit.repeats > 1:
+        caption += " After ± stands the standard deviation over repeats."
+    return by_model(audit, "calibration", caption, columns)

@@ -1,31 +1,27 @@
 """The outline of the benchmark's report, with its tables and its figure."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from tfp_robust import catalog
-from tfp_robust.report.document import Document, Outline, rerun
+from tfp_robust.report.document import Document, Outline
+from tfp_robust.report.outline import assemble
 from tfp_robust.report.plot import Plot, canvas
 from tfp_robust.report.table import Table
 from tfp_robust.report.text import NONE, listed
-from tfp_robust.report.writing import Report
 from tfp_robust.studies.benchmark.results import Benchmark
 
 MEASURES = {"accuracy": ("Accuracy (%)", ".1f"), "median_l2": ("Median L₂", ".3f"), "loss": ("Loss", ".2f")}
 
 
-def document(benchmark: Benchmark) -> Document:
-    sections: Outline = {
-        "Speed": [_speed(benchmark), _ratios(benchmark)],
-        "Trials": [_trials(benchmark)],
-        "Set-up": _set_up(benchmark),
-    }
-    footer = [
-        "The ratios are in [results.csv](results.csv), and every run is in [timings.csv](timings.csv). "
-        "`pdflatex report.tex` makes a PDF of this page.",
-        *rerun("benchmark", benchmark.settings),
-    ]
-    frames = {"results": benchmark.rows, "timings": benchmark.timings}
-    return Document(f"Speed beside other libraries: {benchmark.title}", sections, frames, footer, benchmark.settings)
+class BenchmarkReport(Benchmark):
+    """The benchmark's results. `print` gives a summary, and `write` the whole report."""
+
+    def document(self) -> Document:
+        """The report's paragraphs, tables and figures."""
+        sections: Outline = {"Speed": [_speed(self), _ratios(self)], "Trials": [_trials(self)], "Set-up": _set_up(self)}
+        return assemble(self, f"Speed beside other libraries: {self.title}", sections, timings=self.timings)
 
 
 def _ms(value: float) -> str:
@@ -85,23 +81,19 @@ def _trials(benchmark: Benchmark) -> Table:
     return Table("trials", caption, [["Task", "Library", "Set-up", "Images", "ms an image", "Result"]], body)
 
 
-def _set_up(benchmark: Benchmark) -> list:
+def _set_up(benchmark: Benchmark) -> Iterator[str]:
     settings, record = benchmark.settings, benchmark.records[0]
     machine, attack = record["environment"], settings["attack"]
     step = min(attack["pgd"]["reach"] / attack["pgd"]["steps"], 1)
     tasks = [f"{task}: {catalog.TASKS[task].label.format(**attack, step=step)}." for task in settings["tasks"]]
     versions = listed([f"{name} {number}" for name, number in machine["versions"].items()])
-    return [
-        *["The quick preset gives short attacks a few images, as a trial run. Do not cite its figures."]
-        * (settings["preset"] == "quick"),
-        " ".join(tasks),
+    if settings["preset"] == "quick":
+        yield "The quick preset gives short attacks a few images, as a trial run. Do not cite its figures."
+    yield " ".join(tasks)
+    yield (
         f"The models are VGG-16 at {record['architecture']['width']:g} of its width. The peers get their layers "
-        "compiled into one frozen graph, and ours get the same weights with batch normalization folded in.",
-        f"Machine: {machine['system']}, with {machine['cpus']} CPUs and {machine['gpus']} GPUs. Versions: {versions}.",
-        *([f"Data: {credit}."] if (credit := catalog.CREDITS.get(settings["dataset"])) else []),
-    ]
-
-
-class BenchmarkReport(Benchmark, Report):
-    def document(self) -> Document:
-        return document(self)
+        "compiled into one frozen graph, and ours get the same weights with batch normalization folded in."
+    )
+    yield f"Machine: {machine['system']}, with {machine['cpus']} CPUs and {machine['gpus']} GPUs. Versions: {versions}."
+    if credit := catalog.CREDITS.get(settings["dataset"]):
+        yield f"Data: {credit}."

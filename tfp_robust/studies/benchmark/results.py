@@ -6,10 +6,12 @@ from typing import Any
 import pandas as pd
 
 from tfp_robust.catalog import OURS, TASKS
-from tfp_robust.report.stored import Stored
+from tfp_robust.report.results import Report
 
 
-class Benchmark(Stored):
+class Benchmark(Report):
+    """The time of each task, for our code and for other libraries'."""
+
     @cached_property
     def timings(self) -> pd.DataFrame:
         """Every run of every set-up. Run 0 is the trial."""

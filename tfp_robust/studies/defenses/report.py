@@ -1,35 +1,46 @@
 """The outline of the report on defenses, with its findings and its figure."""
 
 from collections.abc import Iterator
+from itertools import product
 
 import numpy as np
+import pandas as pd
 
 from tfp_robust import catalog
-from tfp_robust.report.by_model import checks
-from tfp_robust.report.document import Document, Outline, files, rerun, set_up
+from tfp_robust.report import checks
+from tfp_robust.report.by_model import marked, plot
+from tfp_robust.report.document import Document, Outline
+from tfp_robust.report.outline import assemble, for_terminal, set_up, stated_method
 from tfp_robust.report.plot import Plot, canvas
 from tfp_robust.report.text import MINUS, at_budget, budget, listed
-from tfp_robust.report.writing import Report
 from tfp_robust.studies.defenses import tables
 from tfp_robust.studies.defenses.results import ATTACKERS, Defenses
 
 
-def document(results: Defenses) -> Document:
-    sections: Outline = {
-        "Findings": [*_findings(results), tables.headline(results), *(_gap(results, e) for e in results.shown)],
-        "Gains and budgets": [*([tables.gains(results)] if len(results.models) > 1 else []), tables.budgets(results)],
-    }
-    if results.rows.knowledge.isin(tables.SCENARIOS).any():
-        sections["The scenarios of Xie et al."] = [tables.patterns(results)]
-    if results.settings["attacks"]:
-        sections["The attacks of Gowda and Yuan"] = [
-            *(tables.their_attacks(results, knowledge) for knowledge in ATTACKERS),
-            tables.their_attacks(results, "white-box", "relative_l2"),
-        ]
-    sections |= {"Checks": [*checks(results)], "Set-up": set_up(results.settings, *_method(results))}
-    frames = {"results": results.rows, "checks": results.checks}
-    footer = [files(frames), *rerun("defenses", results.settings)]
-    return Document(f"Defenses: {results.title}", sections, frames, footer, results.settings)
+class DefensesReport(Defenses):
+    """The results of the comparison of defenses. `print` gives a summary, and `write` the whole report."""
+
+    def document(self) -> Document:
+        """The report's paragraphs, tables and figures."""
+        gains = [tables.gains(self)] if len(self.models) > 1 else []
+        scenarios = self.rows.knowledge.isin(tables.SCENARIOS).any()
+        gaps = [_gap(self, epsilon) for epsilon in self.shown]
+        sections: Outline = {
+            "Findings": [*_findings(self), tables.headline(self), *gaps],
+            "Gains and budgets": [*gains, tables.budgets(self)],
+            "The scenarios of Xie et al.": [tables.patterns(self)] if scenarios else [],
+            "The attacks of Gowda and Yuan": tables.their_attacks(self) if self.settings["attacks"] else [],
+            "Checks": checks.section(self),
+            "Set-up": set_up(self, _method(self)),
+        }
+        return assemble(self, f"Defenses: {self.title}", sections)
+
+    def __str__(self) -> str:
+        cases = {"Clean": self.where(condition="clean-test")}
+        for epsilon, knowledge in product(self.shown, ("grey-box", "white-box")):
+            cases[f"{ATTACKERS[knowledge][1]} {budget(epsilon)}"] = self.strongest(knowledge, epsilon)
+        table = pd.DataFrame({case: rows.groupby("model").accuracy.mean() for case, rows in cases.items()})
+        return for_terminal("Accuracy (%)", table.loc[list(self.models)], checks.distrust(self))
 
 
 def _findings(results: Defenses) -> Iterator[str]:
@@ -52,12 +63,12 @@ def _findings(results: Defenses) -> Iterator[str]:
             ]
             sentences.append(f"With adversarial training, the worst case is {listed(kept)}.")
         yield " ".join(sentences)
-    if not results.trusted:
+    if results.distrusted:
         yield f"Checks failed for {results.failures.model.nunique()} of the models, whose accuracy may be lower still."
 
 
 def _gap(results: Defenses, epsilon: float) -> Plot:
-    names, distrusted = list(results.models), set(results.failures.model)
+    names = list(results.models)
     figure = canvas(0.7 + 0.15 * len(names))
     axes, places = figure.subplots(), np.arange(len(names))
     clean = [results.accuracy(name, "clean").value for name in names]
@@ -67,7 +78,7 @@ def _gap(results: Defenses, epsilon: float) -> Plot:
     axes.plot(clean, places, "|", color="black", markersize=4, label="Clean", clip_on=False)
     axes.plot(unknowing, places, "o", color="#0072B2", fillstyle="none", markersize=4, label="Unknowing", clip_on=False)
     axes.plot(knowing, places, "D", color="#D55E00", markersize=2.4, label="Knowing", clip_on=False)
-    labels = [m.label + " (adv.)" * m.adversarial + "†" * (name in distrusted) for name, m in results.models.items()]
+    labels = [marked(results, name, model.name) for name, model in results.models.items()]
     axes.set_yticks(places, labels, fontsize=6.5)
     axes.set(xlim=(0, 100), ylim=(len(names) - 0.5, -0.5), xlabel=f"Accuracy (%) at ε = {budget(epsilon)}")
     axes.tick_params(axis="y", length=0, pad=5)
@@ -75,28 +86,24 @@ def _gap(results: Defenses, epsilon: float) -> Plot:
     figure.legend(loc="outside upper center", ncols=3, handletextpad=0.1)
     caption = (
         f"Accuracy on {results.subject()} under an attacker who does not know of the defense, and one who does. Lines "
-        "are 95 % intervals." + " † A check failed." * bool(distrusted)
+        "are 95 % intervals."
     )
-    return Plot(at_budget("", epsilon, "attackers"), caption, figure)
+    return plot(results, at_budget("", epsilon, "attackers"), caption, figure, of_means=False)
 
 
 def _method(results: Defenses) -> Iterator[str]:
     settings = results.settings
-    yield (
+    attacks = (
         f"The knowing attacker runs the audit's attacks in L∞: APGD of {settings['steps']} steps, the Square Attack "
         f"with {settings['queries']:,} queries, and noise. It also keeps what any other attack finds within the "
         f"budget. A random model predicts from {settings['draws']} draws. Each gradient averages "
         f"{settings['gradient_draws']}, or {settings['fbnn_draws']} for an F-BNN, and goes straight through JPEG. "
         "A model that gives several draws also meets APGD on their mean logits."
     )
+    yield stated_method(results, attacks)
     if attack := settings.get("adversarial"):
         yield (
             f"Adversarial training goes on from the plain model for {attack['epochs'] + attack['settle']} epochs, on "
             f"{attack['steps']}-step PGD at up to ε = {budget(attack['epsilon'])}. An audit's models of the same names "
             "have a recipe of their own."
         )
-
-
-class DefensesReport(Defenses, Report):
-    def document(self) -> Document:
-        return document(self)

@@ -1,11 +1,13 @@
 """The tables on defenses."""
 
-from collections.abc import Collection
+from collections.abc import Iterator
+from itertools import product
 
 import pandas as pd
 
 from tfp_robust import catalog
-from tfp_robust.report.by_model import by_model
+from tfp_robust.report.by_model import by_model, means
+from tfp_robust.report.results import select
 from tfp_robust.report.table import Bold, Table
 from tfp_robust.report.text import budget, mean_of, with_interval
 from tfp_robust.studies.defenses.results import ATTACKERS, Defenses
@@ -23,110 +25,96 @@ SCENARIOS = {
 
 
 def headline(results: Defenses) -> Table:
-    def cells(name: str) -> list[str]:
-        found = [f"{results.accuracy(name, 'clean-test').value:.1f}"]
-        for epsilon in results.shown:
-            found += [f"{results.under(name, knowledge, epsilon).value:.1f}" for knowledge in ("black-box", "grey-box")]
-            found.append(with_interval(results.under(name, "white-box", epsilon)))
-        return [*found, Bold("FAIL") if name in set(results.failures.model) else "pass"]
-
-    attacked = [(f"L∞ ε = {budget(e)}", heading) for e in results.shown for _, heading in ATTACKERS.values()]
+    """Accuracy under each of the three attackers."""
+    clean = results.where(condition="clean-test")
+    columns = [("", "Clean", means(clean))]
+    for epsilon in results.shown:
+        group = f"L∞ ε = {budget(epsilon)}"
+        columns += [(group, ATTACKERS[k][1], means(results.strongest(k, epsilon))) for k in ("black-box", "grey-box")]
+        knowing = {name: with_interval(results.under(name, "white-box", epsilon)) for name in results.models}
+        columns.append((group, "Knowing", knowing))
+    columns.append(("", "Checks", {name: Bold("FAIL") if name in results.distrusted else "pass" for name in knowing}))
     caption = (
-        f"Accuracy (%) on {results.subject()}; clean accuracy is on {scored(results):,}. The black-box attacker has "
+        f"Accuracy (%) on {results.subject()}; clean accuracy is on {clean.n.iloc[0]:,}. The black-box attacker has "
         "only another CNN. The unknowing one has the weights, but not a defense if there is one. Both send the more "
         "harmful of PGD and MIM. The knowing one has everything, and its worst case, with a 95 % interval, is the "
         "figure to cite."
     )
-    return by_model(results, "headline", caption, [("", "Clean"), *attacked, ("", "Checks")], cells)
-
-
-def scored(results: Defenses) -> int:
-    return results.rows.n[results.rows.condition == "clean-test"].iloc[0]
+    return by_model(results, "headline", caption, columns)
 
 
 def gains(results: Defenses) -> Table:
-    cases = [(knowledge, epsilon) for epsilon in results.shown for knowledge in ("grey-box", "white-box")]
-
-    def cells(name: str) -> list[str]:
-        clean = results.gain(name, "clean-test", over=results.reference(name))
-        return [with_interval(gain, "+.1f") for gain in (clean, *(results.gain_under(name, *case) for case in cases))]
-
-    columns = [("", "Clean"), *((f"L∞ ε = {budget(epsilon)}", ATTACKERS[k][1]) for k, epsilon in cases)]
+    """What each defense gains over the model without it."""
+    names = set(results.models) - {catalog.SOURCE}
+    found = {("", "Clean"): {name: results.gain(name, "clean-test", over=results.reference(name)) for name in names}}
+    for epsilon, knowledge in product(results.shown, ("grey-box", "white-box")):
+        heading = f"L∞ ε = {budget(epsilon)}", ATTACKERS[knowledge][1]
+        found[heading] = {name: results.gain_under(name, knowledge, epsilon) for name in names}
+    columns = [(*heading, {name: with_interval(own[name], "+.1f") for name in names}) for heading, own in found.items()]
     caption = (
         f"Gains in points on {results.title}, with paired 95 % intervals. A model behind a defense is compared with "
         "itself without it, and any other with the CNN. The colour ensemble with a step left out, which is not "
         "trained again, is compared with the whole."
     )
-    return by_model(results, "gains", caption, columns, cells, only=set(results.models) - {catalog.SOURCE})
+    return by_model(results, "gains", caption, columns, only=names)
 
 
 def budgets(results: Defenses) -> Table:
-    cases = [(knowledge, e) for knowledge in ("grey-box", "white-box") for e in results.settings["epsilons"]]
-    columns = [(f"{ATTACKERS[knowledge][1]}, at L∞ ε", budget(epsilon)) for knowledge, epsilon in cases]
-    caption = f"Accuracy (%) on {results.subject()} at every budget."
-    return by_model(
-        results, "budgets", caption, columns, lambda name: [f"{results.under(name, *c).value:.1f}" for c in cases]
-    )
+    """Accuracy at every budget."""
+    columns = [
+        (f"{ATTACKERS[knowledge][1]}, at L∞ ε", budget(epsilon), means(results.strongest(knowledge, epsilon)))
+        for knowledge, epsilon in product(("grey-box", "white-box"), results.settings["epsilons"])
+    ]
+    return by_model(results, "budgets", f"Accuracy (%) on {results.subject()} at every budget.", columns)
 
 
 def _cases(
-    rows: pd.DataFrame, attacks: Collection[str], epsilons: Collection[float]
-) -> dict[tuple[str, str], pd.DataFrame]:
-    """The rows of each attack: those with a budget at each of `epsilons`, and then those without."""
-    rows = rows[rows.condition.isin(attacks)]
-    cases = {
-        (f"L∞ ε = {budget(epsilon)}", catalog.ATTACKS[str(attack)].label): group
-        for epsilon in epsilons
-        for attack, group in rows[rows.epsilon == epsilon].groupby("condition", sort=False)
-    }
-    free = rows[rows.epsilon.isna()].groupby("condition", sort=False)
-    return cases | {("No budget", catalog.ATTACKS[str(attack)].label): group for attack, group in free}
+    results: Defenses, rows: pd.DataFrame, epsilons: list[float]
+) -> Iterator[tuple[float | None, str, pd.DataFrame]]:
+    """Each attack's budget, label and rows: at each of `epsilons`, and then for the attacks without a budget."""
+    for epsilon in [*epsilons, None]:
+        for attack, own in select(rows, epsilon=epsilon).groupby("condition", sort=False):
+            yield epsilon, results.label(str(attack)).label, own
 
 
-def their_attacks(results: Defenses, knowledge: str, measure: str = "accuracy") -> Table:
-    """Tables 1 to 4 of Gowda and Yuan."""
-    epsilons = results.budgets(THEIR_BUDGET, *[results.shown[0]] * (measure == "accuracy"))
-    cases = _cases(results.rows[results.rows.knowledge == knowledge], results.settings["attacks"], epsilons)
-    form = ".1f" if measure == "accuracy" else ".3f"
-    failed = "Any accuracy that is left with no budget shows that the attack failed, and not that the model holds."
+def their_attacks(results: Defenses) -> Iterator[Table]:
+    """Tables 1 to 4 of Gowda and Yuan, with their models and a user's own."""
+    shown = [name for name in results.models if catalog.subject(name).tabled or ":" in name]
+    rows = results.rows[results.rows.condition.isin(results.settings["attacks"])]
+
+    def table(name: str, caption: str, knowledge: str, epsilons: list[float], measure: str, form: str) -> Table:
+        columns = [
+            ("No budget" if epsilon is None else f"L∞ ε = {budget(epsilon)}", label, means(own, measure, form))
+            for epsilon, label, own in _cases(results, select(rows, knowledge=knowledge), epsilons)
+        ]
+        return by_model(results, name, caption, columns, only=shown)
+
+    barely = "Those with no budget stop at the boundary, so they hardly transfer."
     made_on = {
-        "black-box": "another CNN",
+        "black-box": f"another CNN. {barely}",
         "grey-box": "the model without its defense, which for the colour ensemble is its four networks with no "
-        "denoising and no second pass",
-        "white-box": "the whole model",
+        f"denoising and no second pass. {barely}",
+        "white-box": "the whole model. Any accuracy that is left with no budget shows that the attack failed, and not "
+        "that the model holds.",
     }
+    for knowledge, source in made_on.items():
+        caption = f"Accuracy (%) on {results.subject()} under {knowledge} attacks, made on {source}"
+        yield table(knowledge, caption, knowledge, results.budgets(THEIR_BUDGET, results.shown[0]), "accuracy", ".1f")
     caption = (
-        f"Accuracy (%) on {results.subject()} under {knowledge} attacks, made on {made_on[knowledge]}. "
-        + (
-            failed
-            if knowledge == "white-box"
-            else "Those with no budget stop at the boundary, so they hardly transfer."
-        )
-        if measure == "accuracy"
-        else f"Size of the {knowledge} attacks on {results.title}: the L₂ norm of the change over the image's, "
+        f"Size of the white-box attacks on {results.title}: the L₂ norm of the change over the image's, "
         "as a median over the successes. Gowda and Yuan's lie between 0.02 and 0.05."
     )
-    return by_model(
-        results,
-        knowledge if measure == "accuracy" else "distances",
-        caption,
-        list(cases),
-        lambda name: [mean_of(rows[measure][rows.model == name], form) for rows in cases.values()],
-        only=[name for name in results.models if catalog.subject(name).tabled],
-    )
+    yield table("distances", caption, "white-box", results.budgets(THEIR_BUDGET), "relative_l2", ".3f")
 
 
 def patterns(results: Defenses) -> Table:
     """The experiments of Xie et al."""
-    rows = results.rows[results.rows.knowledge.isin(SCENARIOS)]
-    cases = _cases(rows, catalog.ATTACKS, results.settings["epsilons"])
-    body = []
-    for knowledge, scenario in SCENARIOS.items():
-        for label, measure in (("Attacked", "source_accuracy"), ("Defended", "accuracy")):
-            cells = (mean_of(case[measure][case.knowledge == knowledge], ".1f") for case in cases.values())
-            body.append([scenario, label, *cells])
-    groups = ["" if group == "No budget" else f"{attack} at L∞ ε" for group, attack in cases]
-    labels = [attack if group == "No budget" else group.rpartition(" ")[2] for group, attack in cases]
+    sides = {"source_accuracy": "Attacked", "accuracy": "Defended"}
+    stubs = {(knowledge, side): [SCENARIOS[knowledge], sides[side]] for knowledge, side in product(SCENARIOS, sides)}
+    rows, columns = results.rows[results.rows.knowledge.isin(SCENARIOS)], []
+    for epsilon, label, own in _cases(results, rows, results.settings["epsilons"]):
+        cells = {(knowledge, side): mean_of(own[side][own.knowledge == knowledge], ".1f") for knowledge, side in stubs}
+        columns.append(("", label, cells) if epsilon is None else (f"{label} at L∞ ε", budget(epsilon), cells))
     caption = (
         f"Resizing and padding in front of the CNN: accuracy (%) on {results.subject()} of the model that was "
         "attacked, and of the defended one on the same images. The vanilla attack is on the bare CNN, the next two on "
@@ -134,4 +122,4 @@ def patterns(results: Defenses) -> Table:
         "smaller and lies in a corner; it is then put in another corner, or not shrunk. C&W and DeepFool have no "
         f"budget, and stop just across the boundary. The defense averages {results.settings['draws']} patterns."
     )
-    return Table("resize-pad", caption, [["", "", *groups], ["Scenario", "", *labels]], body)
+    return Table.of("resize-pad", caption, "Scenario", stubs, columns)

@@ -1,63 +1,71 @@
 """The outline of the report on detectors, with its findings and tables."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
-from tfp_robust import catalog
-from tfp_robust.report.document import Document, Outline, files, rerun, set_up
+import pandas as pd
+
+from tfp_robust.report import checks
+from tfp_robust.report.by_model import by_model
+from tfp_robust.report.document import Document, Outline
+from tfp_robust.report.outline import assemble, for_terminal, set_up
 from tfp_robust.report.table import Table
 from tfp_robust.report.text import NONE, budget, listed, mean_of, with_interval
-from tfp_robust.report.writing import Report
 from tfp_robust.studies.detectors import figures
-from tfp_robust.studies.detectors.results import Detectors, Subject
+from tfp_robust.studies.detectors.results import CASES, Detectors, Subject
 
 FEW = 10
 """A figure that rests on fewer successful attacks is put in brackets."""
 
 
-def document(results: Detectors) -> Document:
-    sections: Outline = {
-        "Findings": [*_findings(results), _headline(results)],
-        "Detection": [_simple(results), _carlini_wagner(results)],
-        "Figures": [*([figures.roc(results)] if len(results.roc) else []), figures.evading(results)],
-        "Set-up": set_up(results.settings, *_method(results)),
-    }
-    frames = {"results": results.rows, "roc": results.roc}
-    footer = [files(frames), *rerun("detectors", results.settings)]
-    return Document(f"Detectors: {results.title}", sections, frames, footer, results.settings)
+class DetectorsReport(Detectors):
+    """The results of the comparison of detectors. `print` gives a summary, and `write` the whole report."""
+
+    def document(self) -> Document:
+        """The report's paragraphs, tables and figures."""
+        curves = [figures.roc(self)] if len(self.roc) else []
+        sections: Outline = {
+            "Findings": [*checks.distrust(self), *_findings(self), _headline(self)],
+            "Detection": [_simple(self), _carlini_wagner(self)],
+            "Figures": [*curves, figures.evading(self)],
+            "Checks": checks.section(self, "Detector"),
+            "Set-up": set_up(self, _method(self)),
+        }
+        return assemble(self, f"Detectors: {self.title}", sections, roc=self.roc)
+
+    def __str__(self) -> str:
+        evasions = {case: [self.at(subject, case).evasion.mean() for subject in self.models] for case in CASES}
+        table = pd.DataFrame(evasions, [shown.label for shown in self.models.values()])
+        return for_terminal("Fooled with no alarm (%)", table, checks.distrust(self))
 
 
 def _findings(results: Detectors) -> Iterator[str]:
-    stopped = [s.label for s in results.subjects if results.at(s, "perfect").empty]
+    stopped = [shown.label for subject, shown in results.models.items() if results.at(subject, "perfect").empty]
     if stopped:
         yield (
             "C&W with no knowledge of the alarm already fools the model unnoticed on at least half of the images for "
             f"{listed(stopped)}, so no better-informed attack was run on those"
             + (" in at least one repeat, and none is shown." if results.repeats > 1 else ".")
         )
-    known = {s: results.at(s, "perfect").mean(numeric_only=True) for s in results.subjects}
+    known = {s: results.at(s, "perfect")[["evasion", "extra_l2"]].mean() for s in results.subjects}
     if alarms := {s: row for s, row in known.items() if row.extra_l2 > -100 and s.detector != "pca-reduce"}:
         evasions = [row.evasion for row in alarms.values()]
-        costs = sorted(alarms, key=lambda s: -alarms[s].extra_l2)
+        dearest = sorted(alarms, key=lambda s: -alarms[s].extra_l2)
+        costs = [f"{alarms[s].extra_l2:z.0f} % ({results.models[s].label})" for s in dearest]
         yield (
             f"On the alarms that were attacked with perfect knowledge, {min(evasions):.0f} to {max(evasions):.0f} % of "
             "the rightly classified images are turned wrong unnoticed. That takes this much more L₂ distortion than a "
-            f"bare error: {listed([f'{alarms[s].extra_l2:z.0f} % ({s.label})' for s in costs])}."
+            f"bare error: {listed(costs)}."
         )
 
 
-def _table(
-    results: Detectors, name: str, caption: str, columns: list[tuple[str, str]], cells: Callable[[Subject], list[str]]
-) -> Table:
-    body = [[catalog.DETECTORS[s.detector].group, s.label, *cells(s)] for s in results.subjects]
-    return Table.of(name, caption + results.averaged, "Detector", columns, body)
-
-
-def _cell(results: Detectors, subject: Subject, case: str, measure: str, form: str = ".1f") -> str:
-    rows = results.at(subject, case)
-    text = mean_of(rows[measure], form)
-    of_all = measure in ("evasion", "positives") or case == "clean"
-    basis = rows.evaded if measure.endswith("_l2") else rows.positives
-    return text if of_all or text == NONE or basis.sum() >= FEW else f"({text})"
+def _cells(results: Detectors, case: str, measure: str, form: str = ".1f") -> dict[Subject, str]:
+    """Each detector's mean of `measure`, in brackets if it rests on `FEW` attacks."""
+    cells, of_all = {}, measure in ("evasion", "positives") or case == "clean"
+    for subject in results.models:
+        rows = results.at(subject, case)
+        text, basis = mean_of(rows[measure], form), rows.evaded if measure.endswith("_l2") else rows.positives
+        cells[subject] = text if of_all or text == NONE or basis.sum() >= FEW else f"({text})"
+    return cells
 
 
 def _attackers(results: Detectors) -> dict[str, str]:
@@ -66,21 +74,13 @@ def _attackers(results: Detectors) -> dict[str, str]:
 
 
 def _headline(results: Detectors) -> Table:
-    attackers = _attackers(results)
-
-    def cells(subject: Subject) -> list[str]:
-        found = []
-        for case in attackers:
-            estimate = results.evasion(subject, case)
-            one_test = subject.detector == "mmd"
-            found.append(
-                with_interval(estimate, ".0f")
-                if estimate and not one_test
-                else _cell(results, subject, case, "evasion", ".0f")
-            )
-            found.append(_cell(results, subject, case, "extra_l2", "+z.0f"))
-        return found
-
+    columns = []
+    for case, group in _attackers(results).items():
+        evades = _cells(results, case, "evasion", ".0f")
+        for subject in results.models:
+            if subject.detector != "mmd" and (estimate := results.evasion(subject, case)):  # MMD is a single test
+                evades[subject] = with_interval(estimate, ".0f")
+        columns += [(group, "Evades", evades), (group, "Extra", _cells(results, case, "extra_l2", "+z.0f"))]
     caption = (
         f"C&W on {results.subject()}, by the attacker's knowledge of the alarm. Evades is the share of the rightly "
         "classified images that are turned wrong with no alarm (%), with a 95 % interval. Extra is the median L₂ "
@@ -88,46 +88,43 @@ def _headline(results: Detectors) -> Table:
         f"was not needed, or that never got through. Brackets mark a median of fewer than {FEW} images. MMD lets all "
         "successes through or none."
     )
-    columns = [(group, measure) for group in attackers.values() for measure in ("Evades", "Extra")]
-    return _table(results, "headline", caption, columns, cells)
+    return by_model(results, "headline", caption, columns, corner="Detector")
 
 
 def _simple(results: Detectors) -> Table:
     harmless = {"accuracy": "Accuracy", "false_alarms_clean": "Alarms", "false_alarms_noisy": "If noisy"}
-    measures = {"positives": ("Errors", ".0f"), "auroc": ("AUROC", ".2f"), "auroc_clean": ("Clean only", ".2f")}
-    measures["detection"] = "Caught", ".1f"
-    attacks = {"fgsm": f"FGSM, ε = {budget(results.settings['epsilons'][0])}", "jsma": "JSMA"}
-
-    def cells(subject: Subject) -> list[str]:
-        found = [_cell(results, subject, "clean", measure) for measure in harmless]
-        return found + [_cell(results, subject, a, name, form) for a in attacks for name, (_, form) in measures.items()]
-
-    columns = [("Harmless images", label) for label in harmless.values()]
-    columns += [(group, label) for group in attacks.values() for label, _ in measures.values()]
+    columns = [("Harmless images", label, _cells(results, "clean", measure)) for measure, label in harmless.items()]
+    for case, group in {"fgsm": f"FGSM, ε = {budget(results.settings['epsilons'][0])}", "jsma": "JSMA"}.items():
+        columns += [
+            (group, "Errors", _cells(results, case, "positives", ".0f")),
+            (group, "AUROC", _cells(results, case, "auroc", ".2f")),
+            (group, "Clean only", _cells(results, case, "auroc_clean", ".2f")),
+            (group, "Caught", _cells(results, case, "detection")),
+        ]
     caption = (
         f"Simple attacks on {results.subject()}. Errors are the attacks that succeed, and Caught is the share of them "
         "that ring the alarm (%). The threshold gives 5 % false alarms on clean and noisy validation images together; "
         "the second and third columns have them on test images (%). AUROC is against both kinds, and Clean only "
         f"against the first. Figures in brackets rest on fewer than {FEW} errors. MMD's are for sets of images."
     )
-    return _table(results, "simple-attacks", caption, columns, cells)
+    return by_model(results, "simple-attacks", caption, columns, corner="Detector")
 
 
 def _carlini_wagner(results: Detectors) -> Table:
-    measures = {"positives": ("n", ".0f"), "auroc": ("All", ".2f"), "auroc_clean": ("Clean", ".2f")}
-    measures["detection"] = "Caught", ".0f"
-    attackers = _attackers(results)
-
-    def cells(subject: Subject) -> list[str]:
-        return [_cell(results, subject, case, name, form) for case in attackers for name, (_, form) in measures.items()]
-
-    columns = [(group, label) for group in attackers.values() for label, _ in measures.values()]
+    columns = []
+    for case, group in _attackers(results).items():
+        columns += [
+            (group, "n", _cells(results, case, "positives", ".0f")),
+            (group, "All", _cells(results, case, "auroc", ".2f")),
+            (group, "Clean", _cells(results, case, "auroc_clean", ".2f")),
+            (group, "Caught", _cells(results, case, "detection", ".0f")),
+        ]
     caption = (
         f"C&W on {results.subject()}, by the attacker's knowledge: its n errors, their AUROC against all harmless "
         "images and against clean ones alone, and the share caught at the threshold for 5 % false alarms (%). "
         "The perfect attacker stops just under that threshold, so a high AUROC there is no protection."
     )
-    return _table(results, "carlini-wagner", caption, columns, cells)
+    return by_model(results, "carlini-wagner", caption, columns, corner="Detector")
 
 
 def _method(results: Detectors) -> Iterator[str]:
@@ -145,8 +142,3 @@ def _method(results: Detectors) -> Iterator[str]:
         "a classifier and a detector of its own, trained in the same way from other seeds, and lowers κ "
         "where it fails. C&W has no budget."
     )
-
-
-class DetectorsReport(Detectors, Report):
-    def document(self) -> Document:
-        return document(self)

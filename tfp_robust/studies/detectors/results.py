@@ -1,16 +1,17 @@
 """The results of the comparison of detectors."""
 
+from collections import Counter
+from dataclasses import replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from tfp_robust import catalog
 from tfp_robust.files import read_sheet
 from tfp_robust.report.intervals import Estimate, share
-from tfp_robust.report.stored import FIRST_COLUMNS, Stored
-from tfp_robust.report.text import mean_of
+from tfp_robust.report.results import Report, select
+from tfp_robust.report.stored import FIRST_COLUMNS, Label
 
 COLUMNS = (
     *FIRST_COLUMNS,
@@ -28,29 +29,35 @@ CASES = {
 
 
 class Subject(NamedTuple):
+    """A detector, and the model that it watches."""
+
     detector: str
     model: str
 
-    @property
-    def label(self) -> str:
-        own = catalog.DETECTORS[self.detector].label
-        return f"{own}, {catalog.MODELS[self.model].name}" if self.detector == "posterior" else own
 
+class Detectors(Report):
+    """How often each detector catches each attack, and how often an attacker evades it."""
 
-class Detectors(Stored):
+    columns: ClassVar[tuple[str, ...]] = COLUMNS
+    key: ClassVar[Any] = ["detector", "model"]
+
+    @cached_property
+    def models(self) -> dict[Subject, Label]:
+        """Each detector's label, with its model's name if it may watch any of several."""
+        found, uses = {}, Counter(record["detector"] for record in self.records)
+        for record in self.records:
+            shown = self.label(record["detector"])
+            if record["detector"] == "posterior" or uses[record["detector"]] > self.repeats:
+                shown = replace(shown, label=f"{shown.label}, {self.label(record['model']).name}")
+            found[Subject(record["detector"], record["model"])] = shown
+        return found
+
     @cached_property
     def _all(self) -> pd.DataFrame:
-        frame = self.frame("rows", "model", "detector").reindex(columns=[*COLUMNS, "roc"])
-        frame = frame.astype(dict.fromkeys(["epsilon", *COLUMNS[11:]], float))
-        confident = (frame.knowledge == "zero") & (frame.confidence == self.settings["confidence"])
-        return frame.assign(
-            case=frame.knowledge.mask(confident, "confident").where(frame.condition == "cw", frame.condition)
-        )
-
-    @property
-    def rows(self) -> pd.DataFrame:
-        """The contents of results.csv."""
-        return self._all[list(COLUMNS)].astype(dict.fromkeys(["attempts", "positives", "evaded"], "Int64"))
+        rows = self.rows
+        confident = (rows.knowledge == "zero") & (rows.confidence == self.settings["confidence"])
+        case = rows.knowledge.mask(confident, "confident").where(rows.condition == "cw", rows.condition)
+        return rows.assign(case=case, roc=self.frame("rows").get("roc"))
 
     @property
     def roc(self) -> pd.DataFrame:
@@ -61,32 +68,26 @@ class Detectors(Stored):
 
     @property
     def subjects(self) -> list[Subject]:
-        return list(dict.fromkeys(Subject(record["detector"], record["model"]) for record in self.records))
+        """In the order of the tables."""
+        return list(self.models)
 
     def at(self, subject: Subject, case: str) -> pd.DataFrame:
         """A row for each repeat; `case` is a key of `CASES`, or `clean`.
 
         There are none unless all repeats ran the attack, since those that did are the ones where the detector held.
         """
-        rows = self._all
-        rows = rows[(rows.detector == subject.detector) & (rows.model == subject.model) & (rows.case == case)]
+        rows = select(self._all, detector=subject.detector, model=subject.model, case=case)
         return rows if len(rows) == self.repeats else rows[:0]
 
     @property
     def attacked(self) -> int:
+        """The number of images that one repeat attacks."""
         return self.at(self.subjects[0], "zero").n.iloc[0]
 
     def evasion(self, subject: Subject, case: str) -> Estimate | None:
+        """The per cent of rightly classified images that are turned wrong with no alarm, if the attack ran."""
         rows = self.at(subject, case).dropna(subset="evasion")
         return share(rows.evasion.to_numpy(), rows.attempts.to_numpy(int), self.overlap) if len(rows) else None
-
-    def __str__(self) -> str:
-        width = max(len(subject.label) for subject in self.subjects) + 2
-        lines = [f"{'Fooled with no alarm (%)':{width}}" + "".join(f"{case:>11}" for case in CASES)]
-        for subject in self.subjects:
-            cells = (f"{mean_of(self.at(subject, case).evasion, '.1f'):>11}" for case in CASES)
-            lines.append(f"{subject.label:{width}}{''.join(cells)}")
-        return "\n".join(lines)
 
     def sheets(self) -> list[tuple[Subject, np.ndarray, list[bool]]]:
         """Of the first repeat: each subject's clean and evading images, and which of them did evade."""

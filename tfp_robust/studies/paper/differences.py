@@ -21,11 +21,12 @@ BAYESIAN: Group = "Bayesian models", [kind for kind, model in catalog.PAPER_MODE
 FULL: Group = "F-BNNs", ["fbnn-flipout", "fbnn-bbb"]
 HEADS: Group = "Flipout and BBB BNNs", ["bnn-flipout", "bnn-bbb"]
 OTHER_HEADS: Group = "other BNNs", ["bnn-flipout", "bnn-lrt", "bnn-vi"]
+TIMED: list[tuple[Group, Group]] = [
+    (("BNN BBB", ["bnn-bbb"]), OTHER_HEADS),
+    (("F-BNN BBB", ["fbnn-bbb"]), ("F-BNN Flipout", ["fbnn-flipout"])),
+    (HEADS, FULL),
+]
 COLUMNS = ("first", "second", "measure", "epsilon", "value", "low", "high", "paper")
-
-
-def _alone(kind: str) -> Group:
-    return catalog.MODELS[kind].name, [kind]
 
 
 def _difference(values: pd.DataFrame, first: Group, second: Group) -> pd.Series:
@@ -37,7 +38,7 @@ def _difference(values: pd.DataFrame, first: Group, second: Group) -> pd.Series:
 
 def _accuracies(results: Results) -> Iterator[dict[str, Any]]:
     pairs = [(BAYESIAN, CNN), (CONTROL, CNN), (BAYESIAN, CONTROL), (FULL, HEADS)]
-    pairs += [(_alone(kind), CONTROL) for kind in results.settings["models"] if kind not in CNN[1] + CONTROL[1]]
+    pairs += [((m.name, [kind]), CONTROL) for kind, m in results.models.items() if kind not in CNN[1] + CONTROL[1]]
     measures = [("clean", None, ["clean"]), ("perturbations", None, results.settings["perturbations"])]
     measures += [("attacks", epsilon, results.settings["attacks"]) for epsilon in results.settings["epsilons"]]
     for first, second in pairs:
@@ -56,11 +57,7 @@ def _accuracies(results: Results) -> Iterator[dict[str, Any]]:
 def _times(results: Results) -> Iterator[dict[str, Any]]:
     """In per cent. Ratios within a repeat cancel the speed of the machine that it ran on."""
     logs = results.epochs.pivot_table("cpu_seconds", "repeat", "model", "sum").map(np.log)
-    for first, second in [
-        (_alone("bnn-bbb"), OTHER_HEADS),
-        (_alone("fbnn-bbb"), _alone("fbnn-flipout")),
-        (HEADS, FULL),
-    ]:
+    for first, second in TIMED:
         if len(found := _difference(logs, first, second)):
             estimate = {k: 100 * np.expm1(v) for k, v in intervals.student(found.tolist())._asdict().items()}
             yield {"first": first[0], "second": second[0], "measure": "cpu_seconds", **estimate}
@@ -77,13 +74,13 @@ def _cell(row: Any) -> str:
 
 
 def tables(results: Results, found: pd.DataFrame) -> Iterator[Table]:
-    count = results.repeats
-    method = (
-        f"Means of {count} repeats, paired within each, with Student's 95 % intervals. They are not corrected for the "
-        "number of comparisons."
-        if count > 1
-        else "One repeat, so there is no interval."
-    )
+    """The `found` differences in accuracy, and those in time if there are any."""
+    method = "One repeat, so there is no interval."
+    if results.repeats > 1:
+        method = (
+            f"Means of {results.repeats} repeats, paired within each, with Student's 95 % intervals. They are not "
+            "corrected for the number of comparisons."
+        )
     rows, times = found[found.measure != "cpu_seconds"], found[found.measure == "cpu_seconds"]
     body = []
     for (first, second), pair in rows.groupby(["first", "second"], sort=False):

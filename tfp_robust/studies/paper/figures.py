@@ -6,23 +6,22 @@ import numpy as np
 from matplotlib import font_manager
 
 from tfp_robust import catalog
-from tfp_robust.report.plot import Plot, banded, canvas, legend, marks, picture_grid
-from tfp_robust.report.text import at_budget, budget, condition_label
+from tfp_robust.report.by_model import dots
+from tfp_robust.report.plot import Plot, canvas, picture_grid
+from tfp_robust.report.text import at_budget, budget
 from tfp_robust.studies.paper.results import Results
 
 FEW_REPEATS = 3
+FIRST_GROUPS = ("CNN", "BNN", "F-BNN")
+"""In the order of their cost."""
 
 
 def accuracy(results: Results, epsilon: float | None) -> Plot:
-    rows, kinds = results.at(epsilon), results.settings["models"]
-    figure, axes, places = banded(list(map(condition_label, rows.condition.unique())), len(kinds))
-    for kind, positions in zip(kinds, places, strict=True):
-        model, values = catalog.MODELS[kind], rows[rows.model == kind].groupby("condition", sort=False).accuracy
-        axes.hlines(positions, values.min(), values.max(), color=model.color, linewidth=0.8)
-        axes.plot(values.mean(), positions, linestyle="", label=model.name, clip_on=False, **marks(model))
+    """Each model's accuracy under the attacks at one budget, or for None under the perturbations."""
+    rows = results.at(epsilon)
+    figure, axes = dots(results, rows, "accuracy", {name: results.label(name).name for name in rows.condition})
     where = "" if epsilon is None else f" at ε = {budget(epsilon)}"
     axes.set(xlim=(-2, 102), xlabel=f"Accuracy (%){where}")
-    legend(figure)
     what = "clean and perturbed" if epsilon is None else f"under attacks made on the baseline CNN{where}"
     spread = " Marks are means over repeats and lines are ranges." if results.repeats > 1 else ""
     caption = f"Accuracy on {results.subject(rows.n.iloc[0])}, {what}.{spread}"
@@ -35,11 +34,10 @@ def training_time(results: Results) -> Plot:
     times = results.epochs if by_epoch else results.epochs.groupby(["model", "repeat"], as_index=False).sum()
     plain = times[times.model.isin([catalog.SOURCE, catalog.CONTROL])].groupby("repeat").cpu_seconds.mean()
     times = times.assign(relative=times.cpu_seconds / times["repeat"].map(plain))
-    clocks = {"cpu_seconds": "CPU seconds" + " per epoch" * by_epoch, "relative": "Ratio to the CNNs"}
-    groups = {
-        group: [k for k in results.settings["models"] if catalog.MODELS[k].group == group]
-        for group in ("CNN", "BNN", "F-BNN", "Other", "Adv. trained")
-    }
+    clocks = {"cpu_seconds": "CPU seconds per epoch" if by_epoch else "CPU seconds", "relative": "Ratio to the CNNs"}
+    groups: dict[str, list[str]] = {group: [] for group in FIRST_GROUPS}
+    for kind, model in results.models.items():
+        groups.setdefault(model.group, []).append(kind)
     groups = {group: kinds for group, kinds in groups.items() if kinds}
     figure = canvas(3.4)
     grid = figure.subplots(
@@ -48,7 +46,7 @@ def training_time(results: Results) -> Plot:
     for panels, (clock, name) in zip(grid, clocks.items(), strict=True):
         for axes, kinds in zip(panels, groups.values(), strict=True):
             for position, kind in enumerate(kinds):
-                color, line = catalog.MODELS[kind].color, {"linewidth": 0.5}
+                color, line = results.models[kind].color, {"linewidth": 0.5}
                 axes.boxplot(
                     times[clock][times.model == kind],
                     positions=[position],
@@ -60,13 +58,8 @@ def training_time(results: Results) -> Plot:
                     capprops=line,
                     flierprops={"markersize": 2, "markeredgewidth": 0.3, "markerfacecolor": color},
                 )
-            axes.set_xticks(
-                range(len(kinds)),
-                [catalog.MODELS[kind].label for kind in kinds],
-                rotation=40,
-                ha="right",
-                rotation_mode="anchor",
-            )
+            labels = [results.models[kind].label for kind in kinds]
+            axes.set_xticks(range(len(kinds)), labels, rotation=40, ha="right", rotation_mode="anchor")
             axes.set(xlim=(-0.6, len(kinds) - 0.4), ylim=(0, 1.08 * times[clock].max()))
             axes.grid(axis="y")
         panels[0].set_ylabel(name)
@@ -74,7 +67,7 @@ def training_time(results: Results) -> Plot:
         axes.set_title(group)
     caption = (
         f"Training time on {results.title}, without tracing. A box holds the middle half of "
-        f"{len(times) // len(results.settings['models'])} {'epochs' if by_epoch else 'repeats'}. "
+        f"{len(times) // len(results.models)} {'epochs' if by_epoch else 'repeats'}. "
         f"CPU seconds add up all threads. {results.sharing}The lower panels divide by the same repeat's CNNs, which "
         "cancels a change of machine between repeats, but not a drift within one."
     )
@@ -92,11 +85,12 @@ def _class_label(results: Results, label: int) -> str:
 
 
 def samples(results: Results, epsilon: float | None) -> Plot:
+    """Test images under the attacks at one budget, or for None under the perturbations."""
     grid = "perturbations" if epsilon is None else "attacks"
     rows = [row for row in results.samples() if row["grid"] == grid and row["epsilon"] in (None, epsilon)]
     labels = rows[0]["labels"]
     strips = [
-        (condition_label(row["condition"]), row["images"][: len(labels)], np.not_equal(row["predicted"], labels))
+        (results.label(row["condition"]).name, row["images"][: len(labels)], np.not_equal(row["predicted"], labels))
         for row in rows
     ]
     figure = picture_grid(strips, left=0.68, headings=[_class_label(results, label) for label in labels])

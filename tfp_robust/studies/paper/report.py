@@ -2,32 +2,46 @@
 
 from collections.abc import Iterator
 
-from tfp_robust.report.document import Document, Outline, files, rerun, set_up
+from tfp_robust.report.document import Document, Outline
+from tfp_robust.report.outline import assemble, for_terminal, set_up
+from tfp_robust.report.plot import Plot
+from tfp_robust.report.table import Table
 from tfp_robust.report.text import TIMES, budget
-from tfp_robust.report.writing import Report
 from tfp_robust.studies.paper import differences, figures, tables
 from tfp_robust.studies.paper.results import Results
 
 
-def document(results: Results) -> Document:
-    settings = results.settings
-    sections: Outline = {"Set-up": set_up(settings, *_method(results))}
-    for epsilon in [None, *(settings["epsilons"] if settings["attacks"] else [])]:
-        parts = sections["Perturbations" if epsilon is None else f"Attacks at ε = {budget(epsilon)}"] = []
-        parts.append(tables.accuracy(results, epsilon))
-        if results.uneven:
-            parts.append(tables.accuracy(results, epsilon, balanced=True))
-        if not results.paper(epsilon).empty:
-            parts.append(tables.comparison(results, epsilon))
-        parts += [figures.accuracy(results, epsilon), figures.samples(results, epsilon)]
-    if settings["attacks"]:
-        sections["Minimal distances and zero gradients"] = [tables.attacks(results)]
-    found = differences.differences(results)
-    sections["Paired differences"] = [*differences.tables(results, found)]
-    sections["Training"] = [tables.training(results), figures.training_time(results)]
-    title = f"Bayesian neural networks under perturbation and attack: {results.title}"
-    frames = {"results": results.rows, "training": results.epochs, "differences": found}
-    return Document(title, sections, frames, [files(frames), *rerun("paper", settings)], settings)
+class PaperReport(Results):
+    """The results of the paper's study. `print` gives a summary, and `write` the whole report."""
+
+    def document(self) -> Document:
+        """The report's paragraphs, tables and figures."""
+        sections: Outline = {"Set-up": set_up(self, _method(self)), "Perturbations": _section(self, None)}
+        if self.settings["attacks"]:
+            sections |= {f"Attacks at ε = {budget(e)}": _section(self, e) for e in self.settings["epsilons"]}
+            sections["Minimal distances and zero gradients"] = [tables.attacks(self)]
+        found = differences.differences(self)
+        sections["Paired differences"] = differences.tables(self, found)
+        sections["Training"] = [tables.training(self), figures.training_time(self)]
+        title = f"Bayesian neural networks under perturbation and attack: {self.title}"
+        return assemble(self, title, sections, training=self.epochs, differences=found)
+
+    def __str__(self) -> str:
+        budgets = self.rows.epsilon.map(budget, na_action="ignore").fillna("").astype(str)
+        rows = self.rows.assign(case=self.rows.condition + " " + budgets)
+        table = rows.pivot_table("accuracy", "case", "model", sort=False)[list(self.models)]
+        return for_terminal("Accuracy (%)", table.rename_axis(columns=None))
+
+
+def _section(results: Results, epsilon: float | None) -> Iterator[Table | Plot]:
+    """On the attacks at one budget, or for None on the perturbations."""
+    yield tables.accuracy(results, epsilon)
+    if results.uneven:
+        yield tables.accuracy(results, epsilon, balanced=True)
+    if not results.paper(epsilon).empty:
+        yield tables.comparison(results, epsilon)
+    yield figures.accuracy(results, epsilon)
+    yield figures.samples(results, epsilon)
 
 
 def _method(results: Results) -> Iterator[str]:
@@ -48,8 +62,3 @@ def _method(results: Results) -> Iterator[str]:
             f"only as far as it beats the control. With {attacked:,} attacked images, sampling alone moves one "
             f"repeat's accuracy by up to ±{98 / attacked**0.5:.1f} points (95 % interval)."
         )
-
-
-class PaperReport(Results, Report):
-    def document(self) -> Document:
-        return document(self)

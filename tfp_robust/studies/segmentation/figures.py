@@ -1,18 +1,14 @@
 """The figures on segmentation."""
 
-from typing import Any
-
 import numpy as np
-import pandas as pd
 from matplotlib import colormaps
 
-from tfp_robust import catalog
 from tfp_robust.files import read_sheet
-from tfp_robust.report.plot import Plot, label_axes, legend, panel_grid, picture_grid
+from tfp_robust.report.by_model import averaged, lines, plot
+from tfp_robust.report.plot import Plot, legend, panel_grid, picture_grid
 from tfp_robust.report.text import budget
 from tfp_robust.studies.segmentation.results import Segmentation
 
-MARKERS = "sPv^Dox"
 MEASURES = {"miou": "Mean IoU (%)", "miou_ratio": "Mean IoU over the clean one"}
 EXPERIMENTS = {
     "architectures": "Transfer between architectures",
@@ -22,63 +18,47 @@ EXPERIMENTS = {
 
 
 def curves(results: Segmentation, measure: str) -> Plot:
+    """One of the `MEASURES` against the budget, with a panel for each attack."""
     conditions, levels = results.conditions, 255 * np.array(results.settings["epsilons"])
-    figure, grid = panel_grid(len(conditions), 2, row=1.15, margins=0.5, entries=len(results.models))
+    x, y = "L∞ budget ε, in levels of 255", MEASURES[measure]
+    figure, grid = panel_grid(len(conditions), 2, row=1.15, margins=0.5, entries=len(results.models), x=x, y=y)
     for axes, (condition, title) in zip(grid, conditions.items(), strict=True):
-        for (name, model), marker in zip(results.models.items(), MARKERS, strict=False):
-            values = results.direct(name, condition).groupby("epsilon")[measure].mean()
-            style: dict[str, Any] = {"color": model.color, "marker": marker, "markersize": 2.2, "linewidth": 0.7}
-            axes.plot(levels, values, label=model.label, clip_on=False, **style)
+        rows = results.attacking(condition)
+        lines(results, axes, rows.assign(level=255 * rows.epsilon), "level", measure)
         axes.set(title=title, xscale="log")
         axes.set_xticks(ticks := levels[:: -(-len(levels) // 4)], [f"{level:.3g}" for level in ticks])
         axes.minorticks_off()
-        axes.grid()
     grid[0].set_ylim(bottom=0)
-    label_axes(figure, "L∞ budget ε, in levels of 255", MEASURES[measure])
     legend(figure)
-    caption = (
-        f"{MEASURES[measure]} on {results.subject()}. The attacks marked ll aim at each pixel's least likely class."
-        + results.averaged
-    )
-    return Plot(measure.replace("_", "-"), caption, figure)
+    caption = f"{y} on {results.subject()}. The attacks marked ll aim at each pixel's least likely class."
+    return plot(results, measure.replace("_", "-"), caption, figure)
 
 
-def side_label(name: str) -> str:
-    kind, plus, defense = name.partition("+")
-    kind, at, scale = kind.partition("@")
-    return (
-        catalog.DEFENSES[defense].label
-        if plus
-        else f"Scale {scale.replace('%', ' %')}"
-        if at
-        else catalog.SEGMENTERS[kind].label
-    )
-
-
-def matrix(results: Segmentation, experiment: str, attack: str) -> pd.DataFrame:
-    """What is attacked down the side, and what is judged along the top."""
-    rows = results.rows[(results.rows.experiment == experiment) & (results.rows.condition == attack)]
-    names = rows.model.unique()
-    return rows.pivot_table("miou", "source", "model").reindex(index=names, columns=names)
+def side_label(results: Segmentation, name: str) -> str:
+    """What sets a model apart in its experiment: `deeplab+jpeg` by its defense, and `deeplab@50%` by its scale."""
+    if defense := name.partition("+")[2]:
+        return results.label(defense).label
+    if scale := name.partition("@")[2]:
+        return f"Scale {scale.replace('%', ' %')}"
+    return results.label(name).label
 
 
 def transfer(results: Segmentation, experiment: str) -> Plot:
-    rows = results.rows[results.rows.experiment == experiment].dropna(subset="epsilon")
-    attacks, labels = list(rows.condition.unique()), list(map(side_label, rows.model.unique()))
-    clean = (
-        results.rows.query("experiment == @experiment and condition == 'clean'")
-        .groupby("model", sort=False)
-        .miou.mean()
-    )
-    margins = 0.95 + 0.6 * (len(attacks) > 2) * (len(attacks) % 2)  # an odd panel out has labels in two rows
+    """For each attack, what it was made on down the side and what is scored along the top."""
+    rows = results.where(experiment=experiment).dropna(subset="epsilon")
+    attacks, names = rows.condition.unique(), rows.model.unique()
+    labels = [side_label(results, name) for name in names]
+    clean = results.where(experiment=experiment, condition="clean").groupby("model", sort=False).miou.mean()
+    margins = 1.55 if len(attacks) > 2 and len(attacks) % 2 else 0.95  # an odd panel out has labels in two rows
     figure, grid = panel_grid(len(attacks), min(len(attacks), 2), row=0.35 + 0.135 * len(labels), margins=margins)
     for axes, attack in zip(grid, attacks, strict=True):
-        values = np.vstack([clean, matrix(results, experiment, attack)])
+        matrix = rows[rows.condition == attack].pivot_table("miou", "source", "model")
+        values = np.vstack([clean, matrix.reindex(index=names, columns=names)])
         axes.imshow(values, cmap="Blues", vmin=0, vmax=1.3 * clean.max(), aspect="auto")
         for (y, x), value in np.ndenumerate(values):
             color = "white" if value > 0.75 * clean.max() else "black"
             axes.text(x, y, f"{value:.0f}", ha="center", va="center", fontsize=6, color=color)
-        axes.set_title(catalog.PIXEL_ATTACKS[attack].label)
+        axes.set_title(results.label(attack).label)
         axes.set_xticks(range(len(labels)), labels)
         axes.set_yticks(range(len(labels) + 1), ["No attack", *labels], fontsize=6)
         axes.tick_params(length=0)
@@ -90,7 +70,7 @@ def transfer(results: Segmentation, experiment: str) -> Plot:
     )
     if experiment == "transformations":
         caption += " The second row's attacker knows of none, and the others average over their own transformation."
-    return Plot(f"transfer-{experiment}", caption + results.averaged, figure)
+    return Plot(f"transfer-{experiment}", averaged(results, caption), figure)
 
 
 def panels(results: Segmentation) -> Plot:
@@ -112,7 +92,7 @@ def panels(results: Segmentation) -> Plot:
     }
     caption = (
         f"{results.models[record['model']].label} on random test frames of {results.title}, clean and under "
-        f"{catalog.PIXEL_ATTACKS[panel['attack']].label} at ε = {budget(panel['epsilon'])}. Void is black. "
+        f"{results.label(panel['attack']).label} at ε = {budget(panel['epsilon'])}. Void is black. "
         "Uncertainty is the entropy, from none (black) to the most possible (pale)."
     )
     return Plot("panels", caption, picture_grid([(label, strip, None) for label, strip in strips.items()], left=0.62))

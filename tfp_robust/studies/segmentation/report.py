@@ -1,46 +1,57 @@
 """The outline of the report on segmentation, with its findings and tables."""
 
 import math
-from collections.abc import Callable, Iterator
+import textwrap
+from collections.abc import Iterator
 
 import pandas as pd
 
 from tfp_robust import catalog
-from tfp_robust.report.document import Document, Outline, files, rerun, set_up
+from tfp_robust.report import checks
+from tfp_robust.report.by_model import averaged, by_model, marked, means
+from tfp_robust.report.document import Document, Outline
 from tfp_robust.report.intervals import widened
-from tfp_robust.report.table import Table
+from tfp_robust.report.outline import assemble, audited, for_terminal, set_up
+from tfp_robust.report.results import select
+from tfp_robust.report.table import Column, Table
 from tfp_robust.report.text import at_budget, budget, listed, mean_of, span, with_interval
-from tfp_robust.report.writing import Report
 from tfp_robust.studies.segmentation import figures
-from tfp_robust.studies.segmentation.figures import side_label
 from tfp_robust.studies.segmentation.results import Segmentation
 
 MAX_CLASS_COLUMNS = 20
 
 
-def document(results: Segmentation) -> Document:
-    from_study, experiments = results.from_study, set(results.rows.experiment)
-    epsilons = sorted(
-        {catalog.nearest(results.settings["epsilons"], wanted) for wanted in (catalog.SMALL, catalog.HEADLINE)}
-    )
-    sections: Outline = {
-        "Findings": [*_findings(results, epsilons[0]), _worst_case(results)],
-        "Attacks": [*(_attacks(results, e) for e in epsilons), *(figures.curves(results, m) for m in figures.MEASURES)],
-        "Uncertainty": [_uncertainty(results, epsilons[-1])],
-    }
-    frames = {"results": results.rows}
-    if from_study:
-        frames["class_iou"] = results.class_iou
-        sections["Clean frames"] = [
-            _clean(results),
-            *([_defended(results)] if "transformations" in experiments else []),
-        ]
-        transfers = [figures.transfer(results, name) for name in figures.EXPERIMENTS if name in experiments]
-        sections["Transfer and examples" if transfers else "Examples"] = [*transfers, figures.panels(results)]
-    sections["Set-up"] = set_up(results.settings, *_method(results))
-    footer = [files(frames), *rerun("segmentation", results.settings) * from_study]
-    title = f"Segmentation under attack: {results.title if from_study else listed(list(results.models))}"
-    return Document(title, sections, frames, footer, results.settings if from_study else None)
+class SegmentationReport(Segmentation):
+    """The results of attacks on segmenters. `print` gives a summary, and `write` the whole report."""
+
+    def document(self) -> Document:
+        """The report's paragraphs, tables and figures."""
+        epsilons, experiments = self.budgets(catalog.SMALL, catalog.HEADLINE), set(self.rows.experiment)
+        sections: Outline = {
+            "What was audited": [] if self.from_study else audited(self),
+            "Findings": [*checks.distrust(self), *_findings(self, epsilons[0]), _worst_case(self)],
+            "Attacks": [*(_attacks(self, e) for e in epsilons), *(figures.curves(self, m) for m in figures.MEASURES)],
+            "Checks": checks.section(self),
+            "Uncertainty": [_uncertainty(self, epsilons[-1])],
+        }
+        about, frames = listed(list(self.models)), {}
+        if self.from_study:
+            about, frames = self.title, {"class_iou": self.class_iou}
+            defended = [_defended(self)] if "transformations" in experiments else []
+            sections["Clean frames"] = [_clean(self), *defended]
+            transfers = [figures.transfer(self, name) for name in figures.EXPERIMENTS if name in experiments]
+            sections["Transfer and examples" if transfers else "Examples"] = [*transfers, figures.panels(self)]
+        sections["Set-up"] = set_up(self, _method(self))
+        return assemble(self, f"Segmentation under attack: {about}", sections, **frames)
+
+    def __str__(self) -> str:
+        cases = {"clean": self.attacking("clean")}
+        cases |= {budget(epsilon): self.attacking("worst-case", epsilon) for epsilon in self.settings["epsilons"]}
+        table = pd.DataFrame({case: rows.groupby("model", sort=False).miou.mean() for case, rows in cases.items()})
+        found = for_terminal(f"Worst-case mean IoU (%) on {self.subject()}", table, checks.distrust(self))
+        if self.from_study:
+            return found
+        return "\n\n".join(filter(None, [textwrap.fill(next(audited(self)), 100), checks.evidence(self), found]))
 
 
 def _findings(results: Segmentation, epsilon: float) -> Iterator[str]:
@@ -55,22 +66,12 @@ def _findings(results: Segmentation, epsilon: float) -> Iterator[str]:
     )
 
 
-def _table(
-    results: Segmentation, name: str, caption: str, columns: list[tuple[str, str]], cells: Callable[[str], list[str]]
-) -> Table:
-    body = [[model.label, *cells(kind)] for kind, model in results.models.items()]
-    return Table.of(name, caption + results.averaged, "Model", columns, body)
-
-
 def _worst_case(results: Segmentation) -> Table:
-    epsilons = results.settings["epsilons"]
-
-    def cells(kind: str) -> list[str]:
-        found = [results.direct(kind, "clean"), *(results.direct(kind, "worst-case", e) for e in epsilons)]
-        return [mean_of(rows.miou, ".1f") for rows in found]
-
+    columns = [("", "Clean", means(results.attacking("clean"), "miou"))]
+    for epsilon in results.settings["epsilons"]:
+        columns.append(("L∞ ε", budget(epsilon), means(results.attacking("worst-case", epsilon), "miou")))
     caption = f"Worst-case mean IoU (%) on {results.subject()}: each frame meets its most harmful attack within ε."
-    return _table(results, "worst-case", caption, [("", "Clean"), *(("L∞ ε", budget(e)) for e in epsilons)], cells)
+    return by_model(results, "worst-case", caption, columns)
 
 
 def _attacks(results: Segmentation, epsilon: float) -> Table:
@@ -83,13 +84,11 @@ def _attacks(results: Segmentation, epsilon: float) -> Table:
         "intervals are from resampling the frames, and "
         + ("are widened to Student's over the repeats." if results.repeats > 1 else "do not cover training.")
     )
-    return _table(
-        results,
-        at_budget("", epsilon),
-        caption,
-        [("", label) for label in results.conditions.values()],
-        lambda kind: [cell(results.direct(kind, condition, epsilon)) for condition in results.conditions],
-    )
+    columns: list[Column] = [
+        ("", label, {kind: cell(rows) for kind, rows in results.attacking(condition, epsilon).groupby("model")})
+        for condition, label in results.conditions.items()
+    ]
+    return by_model(results, at_budget("", epsilon), caption, columns)
 
 
 def _uncertainty(results: Segmentation, epsilon: float) -> Table:
@@ -98,49 +97,43 @@ def _uncertainty(results: Segmentation, epsilon: float) -> Table:
         for kind, model in results.models.items():
             found = [results.direct(kind, "clean"), *(results.direct(kind, attack, epsilon) for attack in attacks)]
             if any(rows[score].notna().any() for rows in found):
-                body.append([catalog.SCORES[score], model.label, *(mean_of(r[f"auroc_{score}"], ".2f") for r in found)])
+                aurocs = [mean_of(rows[f"auroc_{score}"], ".2f") for rows in found]
+                body.append([catalog.SCORES[score], marked(results, kind, model.label), *aurocs])
     caption = (
         f"AUROC of a pixel's uncertainty, for wrong pixels against right ones, on {results.subject()}: clean, and at "
         f"ε = {budget(epsilon)}. Below 0.5 the wrong pixels are the more certain. One pixel in 16 is ranked."
-        + results.averaged
     )
-    return Table("uncertainty", caption, [["Score", "", "Clean", *map(results.conditions.__getitem__, attacks)]], body)
+    header = ["Score", "", "Clean", *(results.conditions[attack] for attack in attacks)]
+    return Table("uncertainty", averaged(results, caption), [header], body)
 
 
 def _clean(results: Segmentation) -> Table:
-    classes, ious = results.manifest["data"]["classes"], results.class_iou
-    shown = range(len(classes) if len(classes) <= MAX_CLASS_COLUMNS else 0)
-
-    def cells(kind: str) -> list[str]:
-        rows, own = results.direct(kind, "clean-test"), ious[ious.model == kind]
-        found = [rows.miou, rows.accuracy, *(own.iou[own["class"] == label] for label in shown)]
-        return [mean_of(values, ".1f") for values in found]
-
-    count = results.direct(next(iter(results.models)), "clean-test").n.iloc[0]
-    caption = f"Mean IoU, pixel accuracy and each class's IoU (%) on {count:,} clean test frames of {results.title}."
+    classes, rows = results.manifest["data"]["classes"], results.attacking("clean-test")
+    columns = [("", "Mean IoU", means(rows, "miou")), ("", "Accuracy", means(rows))]
     plain = all(name.isascii() and name.isprintable() and len(name) <= 16 for name in classes)
-    names = [classes[label] if plain else f"#{label}" for label in shown]
-    caption += " Classes count from 0, in the order that they were given." * (not plain)
-    return _table(results, "clean", caption, [("", label) for label in ("Mean IoU", "Accuracy", *names)], cells)
+    if len(classes) <= MAX_CLASS_COLUMNS:
+        for name, (number, ious) in zip(classes, results.class_iou.groupby("class"), strict=True):
+            columns.append(("", name if plain else f"#{number}", means(ious, "iou")))
+    count = rows.n.iloc[0]
+    caption = f"Mean IoU, pixel accuracy and each class's IoU (%) on {count:,} clean test frames of {results.title}."
+    if not plain:
+        caption += " Classes count from 0, in the order that they were given."
+    return by_model(results, "clean", caption, columns)
 
 
 def _defended(results: Segmentation) -> Table:
-    rows = results.rows[results.rows.experiment == "transformations"]
-    attacked = rows.dropna(subset="epsilon")
-    (bare, *_), attacks = rows.model.unique(), attacked.condition.unique()
-    body = []
-    for name, own in rows.groupby("model", sort=False):
-        cases = [own[(own.condition == a) & (own.source == source)] for a in attacks for source in (bare, name)]
-        body.append([side_label(str(name)), *(mean_of(c.miou, ".1f") for c in [own[own.condition == "clean"], *cases])])
-    header = [
-        ["", "", *(catalog.PIXEL_ATTACKS[attack].label for attack in attacks for _ in range(2))],
-        ["Transformation", "Clean", *["Unknowing", "Knowing"] * len(attacks)],
-    ]
+    rows = results.where(experiment="transformations")
+    attacked, bare = rows.dropna(subset="epsilon"), rows.model.iloc[0]
+    columns = [("", "Clean", means(select(rows, condition="clean"), "miou"))]
+    for attack, own in attacked.groupby("condition", sort=False):
+        columns.append((results.label(str(attack)).label, "Unknowing", means(own[own.source == bare], "miou")))
+        columns.append((results.label(str(attack)).label, "Knowing", means(own[own.source == own.model], "miou")))
+    stubs = {name: [figures.side_label(results, name)] for name in rows.model}
     caption = (
         f"Mean IoU (%) of the first row's model behind each transformation, on {results.subject()} at ε = "
         f"{budget(attacked.epsilon.iloc[0])}. The knowing attacker averages its gradient over the transformation."
     )
-    return Table("transformations", caption + results.averaged, header, body, stubs=1)
+    return Table.of("transformations", averaged(results, caption), "Transformation", stubs, columns)
 
 
 def _method(results: Segmentation) -> Iterator[str]:
@@ -155,7 +148,7 @@ def _method(results: Segmentation) -> Iterator[str]:
             f"{settings['draws']} draws, and each gradient averages {settings['gradient_draws']}."
         )
         if "fcn8s-crf" in results.models:
-            also = " Its worst case includes APGD made on FCN-8s alone." * ("apgd" in settings["attacks"])
+            also = " Its worst case includes APGD made on FCN-8s alone." if "apgd" in settings["attacks"] else ""
             yield f"The CRF has fixed settings, on FCN-8s's weights.{also}"
     elif defenses := settings.get("defenses"):
         yield f"Frames reach the model through {listed(defenses)}. The attacks know this."
@@ -163,8 +156,3 @@ def _method(results: Segmentation) -> Iterator[str]:
         "Void pixels count in neither loss nor score. Mean IoU is over the classes that the scored masks hold, with "
         "pixels pooled over the frames. An attack can only overstate robustness: a stronger one may find more."
     )
-
-
-class SegmentationReport(Segmentation, Report):
-    def document(self) -> Document:
-        return document(self)

@@ -1,0 +1,78 @@
+"""The checks on an evaluation, as a table and in sentences."""
+
+from collections.abc import Iterator
+
+import pandas as pd
+
+from tfp_robust import catalog
+from tfp_robust.report.by_model import by_model
+from tfp_robust.report.results import Report
+from tfp_robust.report.table import Bold, Table
+from tfp_robust.report.text import NONE, listed
+
+MISSED = "What APGD missed and this found"
+HEADINGS = {
+    "accuracy": ("The model", "Acc."),
+    "softmax": ("The model", "Softmax"),
+    "randomness": ("The model", "Noise"),
+    "batch": ("The model", "Batch"),
+    "gradients": ("APGD", "Gradient"),
+    "unbounded": ("APGD", "No ε"),
+    "one-step": (MISSED, "1 step"),
+    "smaller": (MISSED, "Less ε"),
+    "doubled": (MISSED, "Twice"),
+    "transfer": (MISSED, "Transfer"),
+    "gradient-free": (MISSED, "Square"),
+    "noise": (MISSED, "Noise"),
+}
+"""Short forms for the table. Any other check stands under its title."""
+
+
+def _title(check: object) -> str:
+    return catalog.CHECKS.get(str(check), str(check))
+
+
+def _verdict(repeats: pd.DataFrame) -> str:
+    count, statuses = "" if repeats.images.isna().all() else str(repeats.images.max()), set(repeats.status)
+    if "fail" in statuses:
+        return Bold(f"FAIL {count}".strip())
+    return (count or "pass") if "pass" in statuses else NONE
+
+
+def section(results: Report, corner: str = "Model") -> Iterator[Table | str]:
+    """The table of the checks, and the evidence of each failure. Results with no checks give nothing."""
+    if results.checks.empty:
+        return
+    columns = []
+    for check, rows in results.checks.groupby("check", sort=False):
+        group, label = HEADINGS.get(str(check), ("", _title(check)))
+        columns.append((group, label, {key: _verdict(repeats) for key, repeats in rows.groupby(results.key)}))
+    caption = (
+        f"The audit's checks on itself. A number counts the {results.noun}, of {results.attacked:,}, that show the "
+        "sign, at the budget and in the repeat where most do. It passes up to 2 %. A dash marks a check that did not "
+        "run."
+    )
+    yield by_model(results, "checks", caption, columns, of_means=False, corner=corner)
+    for key, failures in results.failures.groupby(results.key, sort=False):
+        for row in failures.itertuples():
+            repeat = f", repeat {row.repeat}," if results.repeats > 1 else ""
+            yield f'{results.models[key].name}{repeat} fails "{_title(row.check)}": {row.evidence}.'
+
+
+def distrust(results: Report) -> Iterator[str]:
+    """A sentence for each model that failed a check, and one if checks are missing. They qualify all findings."""
+    for key, failures in results.failures.groupby(results.key, sort=False):
+        failed = listed([f'"{_title(check)}"' for check in failures.check.unique()])
+        yield f"The figures for {results.models[key].name} are not to be trusted: it fails {failed}."
+    if not results.checked:
+        yield "These results were stored without checks on the attacks, so a failed attack could pass for robustness."
+
+
+def evidence(results: Report) -> str:
+    """For a terminal: a line for every check of every model."""
+    lines = []
+    for (model, repeat), checks in results.checks.groupby(["model", "repeat"], sort=False):
+        lines.append(f"Checks on {model}, repeat {repeat}" if results.repeats > 1 else f"Checks on {model}")
+        for row in checks.itertuples():
+            lines.append(f"  {'FAIL' if row.status == 'fail' else row.status:8}{_title(row.check)}: {row.evidence}")
+    return "\n".join(lines)
