@@ -3,6 +3,7 @@
 import json
 import shutil
 import zipfile
+from importlib import import_module
 
 import h5py
 import keras
@@ -196,3 +197,17 @@ def test_an_ordinary_model_passes(library, suffix, tmp_path):
         ours, theirs = foreign.call(images).outputs[:, 0], model(images, training=False)[:, 0]
     np.testing.assert_allclose(ours, theirs, atol=1e-5)
     np.testing.assert_allclose(tape.gradient(ours, images), tape.gradient(theirs, images), atol=1e-4)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("library", [keras, tf_keras])
+@pytest.mark.parametrize("suffix", [".h5", ".keras"])
+def test_the_own_layers_of_keras_applications_pass(library, suffix, tmp_path):
+    convnext = import_module(f"{library.__name__}.src.applications.convnext")
+    inception = import_module(f"{library.__name__}.src.applications.inception_resnet_v2")
+    inputs = library.Input((4, 4, 3))
+    x = convnext.ConvNeXtBlock(3, drop_path_rate=0.5, layer_scale_init_value=1.0, name="block")(inputs)
+    x = inception.CustomScaleLayer(0.1)([inputs, x]) + 3.0
+    model = library.Model(inputs, library.Sequential(head(library))(x))
+    found = read(saved(model, tmp_path / f"model{suffix}")).call(IMAGES)
+    np.testing.assert_allclose(found.outputs, model(IMAGES), atol=1e-4)

@@ -96,6 +96,14 @@ def test_control_flow_and_a_custom_gradient_survive(tmp_path):
     assert_linear(read(module(tmp_path, first=first)))
 
 
+def test_a_custom_gradient_that_reads_its_input_survives(tmp_path):
+    @tf.custom_gradient
+    def rounded(images):
+        return tf.round(1e6 * images) / 1e6, lambda gradient: gradient * tf.cast(images < 2, tf.float32)
+
+    assert_linear(read(module(tmp_path, first=rounded)))
+
+
 def test_a_tensorflow_1_model_opens(tmp_path):
     v1 = tf.compat.v1
     with tf.Graph().as_default(), v1.Session() as session:

@@ -1,7 +1,9 @@
 """Stock TFP: distributions are read through their logits, and files are rebuilt without their code."""
 
+import json
 import marshal
 import pickle
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -20,6 +22,7 @@ from tests.adapters.linear_model import (
     saved,
     sequential,
 )
+from tfp_robust.adapters import embedded_code
 from tfp_robust.adapters.foreign import read, wrap
 from tfp_robust.errors import InputError
 
@@ -173,3 +176,24 @@ def test_a_function_that_cannot_be_rebuilt_is_named(make, argument, function, su
     model = sequential(tf_keras, *head(tf_keras), odd, tf_keras.layers.Dense(3))
     with pytest.raises(InputError, match=f"layer 'odd', whose {argument} cannot .*pass the callable"):
         read(saved(model, tmp_path / f"model{suffix}"))
+
+
+MARSHALLED = json.loads(Path(__file__).with_name("marshalled.json").read_text())
+"""What each version of Python's `marshal` wrote for these functions:
+
+sample:         lambda d: d.sample()
+negated:        lambda d: -d.sample()
+categorical:    lambda t: tfd.Categorical(logits=t)
+plain prior:    lambda dtype, shape, name, trainable, add: tfd.Normal(tf.zeros(shape, dtype), 5.0)
+learned prior:  lambda dtype, shape, name, trainable, add: tfd.Normal(add(name, shape), 1.0)
+"""
+
+
+@pytest.mark.parametrize("version", MARSHALLED)
+def test_functions_of_other_pythons_are_told_apart(version):
+    codes = {name: embedded_code.from_marshal(text) for name, text in MARSHALLED[version].items()}
+    assert codes["sample"].names == codes["negated"].names == ("sample",)
+    assert not any(codes["sample"].constants)
+    assert [codes[name].calls() for name in ("sample", "negated", "categorical")] == [1, None, 1]
+    assert ("logits",) in codes["categorical"].constants
+    assert [codes[name].may_read(4) for name in ("plain prior", "learned prior")] == [False, True]

@@ -9,6 +9,7 @@ from tfp_robust.errors import InputError
 
 RESHAPES = {"Cast", "CheckNumerics", "EnsureShape", "ExpandDims", "Identity", "Reshape", "Squeeze"}
 SUMS = {"Add", "AddN", "AddV2"}
+LOG_MEAN = {"AddV2", "Exp", "Log", "Sub", "Sum"}
 CATEGORICAL_SAMPLES = {"Multinomial", "StatelessMultinomial"}
 UNIFORM_SAMPLES = {"RandomUniform", "StatelessRandomUniform", "StatelessRandomUniformV2"}
 
@@ -30,7 +31,7 @@ def last_activation(outputs: tf.Tensor) -> tuple[Activated, Outputs | None]:
         return Activated(outputs, None), None
     if source.type == "Softmax":
         return Activated(outputs, _shaped_like(stable(source.inputs[0]), outputs)), "probabilities"
-    if source.type == "Exp":  # our own exports, among others
+    if source.type == "Exp" and _reaches(outputs, {"LogSoftmax"}, RESHAPES | LOG_MEAN):  # as in our own exports
         return Activated(outputs, _shaped_like(source.inputs[0], outputs)), None
     if (mixture := _log_of_softmaxes(outputs)) and math.isclose(mixture[1], 1, rel_tol=1e-3):
         return Activated(outputs, mixture[0]), "probabilities"

@@ -1,11 +1,13 @@
 """A TensorFlow SavedModel, called through its serving signature."""
 
 import tempfile
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import tensorflow as tf
+from tensorflow.core.protobuf.meta_graph_pb2 import MetaGraphDef
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 from tensorflow.python.framework.convert_to_constants import _run_inline_graph_optimization
 from tensorflow.python.ops.handle_data_util import copy_handle_data
@@ -18,6 +20,7 @@ from tfp_robust.files import digest, digest_files, read_json
 from tfp_robust.models import exporting
 
 GRAPH = "saved_model.pb"
+GRADIENT = "_gradient_op_type"
 
 
 def recognizes(path: Path) -> bool:
@@ -30,7 +33,7 @@ def read(path: Path) -> Foreign:
     folder = _folder(path) or path
     card = read_json(folder / exporting.CARD, version=exporting.FORMAT) if (folder / exporting.CARD).exists() else None
     with blamed_on(f"{folder} cannot be read as a SavedModel"):
-        foreign = _serving(_load(folder), folder)
+        foreign = _serving(folder)
     files = filter(Path.is_file, [folder / GRAPH, folder / exporting.CARD, *folder.glob("variables/variables.*")])
     fingerprint = digest({file.relative_to(folder).as_posix(): digest_files(file) for file in files})
     if card is None:
@@ -49,32 +52,14 @@ def _folder(path: Path) -> Path | None:
     return max(versions, key=lambda version: int(version.name), default=None)
 
 
-def _load(folder: Path) -> Any:
-    """Load a copy of the graph, which is thus the one that was checked. TensorFlow would take `sm [v1]` for a glob."""
-    found = SavedModel.FromString((folder / GRAPH).read_bytes()).meta_graphs
-    serving = [graph for graph in found if list(graph.meta_info_def.tags) == ["serve"]] or found
-    if len(serving) != 1:
-        raise InputError(f"{folder} has {len(serving)} graphs, and not one for serving: {WAY_ROUND}")
-    with refusing(folder):
-        checked = graphs.checked(serving[0])
-    _drop_unsaved_gradients(checked.graph_def)
+def _serving(folder: Path) -> Foreign:
+    meta = _checked_graph(folder)
+    can_inline = _settle_custom_gradients(meta)
+    # TensorFlow gets a copy of the graph that was checked. It would also take a path such as `sm [v1]` for a pattern.
     with tempfile.TemporaryDirectory() as copy:
-        Path(copy, GRAPH).write_bytes(
-            SavedModel(saved_model_schema_version=1, meta_graphs=[checked]).SerializeToString()
-        )
+        Path(copy, GRAPH).write_bytes(SavedModel(saved_model_schema_version=1, meta_graphs=[meta]).SerializeToString())
         Path(copy, "variables").symlink_to((folder / "variables").resolve(), target_is_directory=True)
-        return tf.saved_model.load(copy)
-
-
-def _drop_unsaved_gradients(graph: tf.compat.v1.GraphDef) -> None:
-    """Keras 2 saves only the name of a custom gradient, such as that of swish. Take the true gradient in its place."""
-    saved = {gradient.registered_op_type.encode() for gradient in graph.library.registered_gradients}
-    for node in [*graph.node, *(node for function in graph.library.function for node in function.node_def)]:
-        if "_gradient_op_type" in node.attr and node.attr["_gradient_op_type"].s not in saved:
-            del node.attr["_gradient_op_type"]
-
-
-def _serving(loaded: Any, folder: Path) -> Foreign:
+        loaded = tf.saved_model.load(copy)
     names = list(loaded.signatures)
     if "serving_default" not in names and len(names) != 1:
         raise InputError(f"{folder} has no serving_default signature: {WAY_ROUND}")
@@ -85,10 +70,48 @@ def _serving(loaded: Any, folder: Path) -> Foreign:
     spec = tf.TensorSpec.from_tensor(signature.inputs[0])
     if not (spec.dtype.is_floating or spec.dtype.is_integer):
         raise InputError(f"{folder} takes {spec.dtype.name} inputs, not pixels: save a signature that takes images")
-    # With its nested calls inlined, the graph shows what goes into the last activation and what reads the input.
-    flat = _run_inline_graph_optimization(signature, lower_control_flow=False, aggressive_inlining=True)
+    serve = _inlined(signature) if can_inline else signature
 
     def run(images: tf.Tensor, owner: Any = loaded) -> Any:  # the signature does not keep its variables alive
+        return serve(images)
+
+    return tracing.compiled(run, spec)
+
+
+def _checked_graph(folder: Path) -> MetaGraphDef:
+    found = SavedModel.FromString((folder / GRAPH).read_bytes()).meta_graphs
+    serving = [meta for meta in found if list(meta.meta_info_def.tags) == ["serve"]] or found
+    if len(serving) != 1:
+        raise InputError(f"{folder} has {len(serving)} graphs, and not one for serving: {WAY_ROUND}")
+    with refusing(folder):
+        return graphs.checked(serving[0])
+
+
+def _settle_custom_gradients(meta: MetaGraphDef) -> bool:
+    """Take the true gradient in place of a custom one that was not saved, and of swish's, which equals it.
+
+    Returns:
+        Whether the graph can be inlined. It cannot if a custom gradient reads tensors of the function that it is in.
+    """
+    library, can_inline = meta.graph_def.library, True
+    saved = {gradient.registered_op_type.encode(): gradient.gradient_func for gradient in library.registered_gradients}
+    capturing = {name for name, function in meta.object_graph_def.concrete_functions.items() if function.bound_inputs}
+    for nodes in [meta.graph_def.node, *(function.node_def for function in library.function)]:
+        sigmoids = {f"{node.name}:y:0" for node in nodes if node.op == "Sigmoid"}
+        swishes = {f"{node.name}:z:0" for node in nodes if node.op == "Mul" and node.input[1] in sigmoids}
+        for node in (node for node in nodes if GRADIENT in node.attr):
+            if node.attr[GRADIENT].s not in saved or node.input[0] in swishes:
+                del node.attr[GRADIENT]
+            elif saved[node.attr[GRADIENT].s] in capturing:
+                can_inline = False
+    return can_inline
+
+
+def _inlined(signature: Any) -> Callable[[tf.Tensor], Any]:
+    """The signature without nested calls, so that the graph shows its last activation and what reads its input."""
+    flat = _run_inline_graph_optimization(signature, lower_control_flow=False, aggressive_inlining=True)
+
+    def serve(images: tf.Tensor) -> Any:
         graph = tf.compat.v1.get_default_graph()
         for variable in signature.variables:
             graph.watch_variable(variable)  # so that an export saves it
@@ -100,4 +123,4 @@ def _serving(loaded: Any, folder: Path) -> Foreign:
                 copy_handle_data(before, after)  # a loop's gradient needs the shapes of the variables that it reads
         return tf.nest.pack_sequence_as(signature.structured_outputs, outputs)
 
-    return tracing.compiled(run, spec)
+    return serve

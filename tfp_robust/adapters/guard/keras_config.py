@@ -67,26 +67,29 @@ class ConfigGuard:
         value = {key: item for key, item in value.items() if key != "compile_config"}
         if "class_name" not in value:
             return {key: self.checked(item) for key, item in value.items()}
-        if rebuilt := self._rebuild(value):
-            value = rebuilt
-        else:
-            self._check_class(value)
+        value = self._rebuild(value) or self._allowed(value)
         if isinstance(value.get("config"), dict):
             value["config"] = _for_inference(value["config"])
             _check_operation(value["class_name"], value["config"])
         return {key: self.checked(item) for key, item in value.items()}
 
-    def _check_class(self, entry: dict[str, Any]) -> None:
-        name, module = entry["class_name"], entry.get("module", "keras")
+    def _allowed(self, entry: dict[str, Any]) -> dict[str, Any]:
+        name, module = entry["class_name"].removeprefix("Custom>"), entry.get("module", "keras")
         layers, extras = _classes(self._library)
         if name in ("Lambda", "__lambda__"):
             raise _code(f"a Lambda layer{_named(entry)}")
         if name not in layers and name not in extras:
             raise _code(f"{name!r}{_named(entry)}")
-        if not MODULES.fullmatch(module or "") or entry.get("registered_name") not in (None, name):
+        names = {entry["class_name"], entry.get("registered_name") or name}
+        if not MODULES.fullmatch(module or "") or (names != {name} and name not in APPLICATION_LAYERS):
             raise _code(f"a custom {name!r}{_named(entry)}")
-        if name not in layers and (name in APPLICATION_LAYERS or "module" not in entry):
-            self.custom_objects[name] = extras[name]
+        # An .h5 file names no modules. It tells the operation Add from the layer only by having no `trainable`.
+        operation = "module" not in entry and name in extras and "trainable" not in entry.get("config", {})
+        if operation or name in APPLICATION_LAYERS:
+            alias = f"Allowed{name}"
+            self.custom_objects[alias] = extras[name]
+            return entry | {"class_name": alias, "registered_name": alias}
+        return entry
 
 
 @cache
