@@ -139,12 +139,14 @@ class State:
         return [type(thing), *self._instance(thing)]
 
     def _function(self, function: FunctionType) -> list[Any]:
-        if not self._hers(function.__globals__.get("__name__", "__main__")):
-            return [function.__qualname__, getattr(function, "__wrapped__", None)]
-        parts: list[Any] = [function.__code__, function.__defaults__, function.__kwdefaults__]
+        enclosed = []
         for cell in function.__closure__ or ():
             with suppress(ValueError):  # a variable that is not set yet
-                parts.append(cell.cell_contents)
+                enclosed.append(cell.cell_contents)
+        if not self._hers(function.__globals__.get("__name__", "__main__")):
+            made_for_her = "<locals>" in function.__qualname__
+            return [function.__qualname__, getattr(function, "__wrapped__", enclosed if made_for_her else None)]
+        parts: list[Any] = [function.__code__, function.__defaults__, function.__kwdefaults__, enclosed]
         if self._code:
             names = sorted(name for name in _names(function.__code__) if not name.startswith("__"))
             read = [function.__globals__[name] for name in names if name in function.__globals__]
@@ -164,6 +166,8 @@ class State:
             return [thing.__wrapped__]
         if hasattr(thing, "get_weights"):  # a Keras layer, whose other attributes differ between processes
             return [[type(layer) for layer in getattr(thing, "layers", ())], thing.get_weights()]
+        if hasattr(thing, "get_config"):  # a Keras initializer, which remembers whether it was used
+            return [thing.get_config()]
         if isinstance(thing, np.ndarray) and thing.dtype != object:
             return [thing.shape, thing.dtype.str, hashlib.sha256(thing.tobytes()).digest()]
         with suppress(Exception):  # a tensor or a variable

@@ -17,7 +17,7 @@ from tfp_robust.errors import InputError, blamed_on
 
 _NAME = re.compile(r"(?P<module>\w+(\.\w+)*):(?P<attribute>\w+(\.\w+)*)(?P<state>-[0-9a-f]{8})?")
 
-_objects: dict[str, object] = {}  # those that were handed to `name_of`
+_objects: dict[str, object] = {}  # those that `name_of` was handed and no module holds
 _keys: dict[str, str] = {}
 _imported: dict[str, dict[str, bytes]] = {}  # for each module that `resolve` imported, its sources at that time
 
@@ -52,7 +52,7 @@ def name_of(thing: object) -> str:
     if _attribute(sys.modules.get(module), attribute) is not thing:
         settings = State(module.partition(".")[0], code=False)(thing)
         name = f"{module}:{attribute.rpartition('.')[2].strip('<>')}-{settings[:8]}"
-    _objects[name] = thing
+        _objects[name] = thing
     _keys.pop(name, None)
     return name
 
@@ -104,7 +104,8 @@ def resolve(name: str) -> Any:
 def code_key(name: str) -> str:
     """A hash of the code and the state behind `module:name`. It stays the same until `refresh` or `name_of`."""
     if name not in _keys:
-        _keys[name] = code_hash(resolve(name), name.partition(":")[0])
+        with blamed_on(f"cannot hash {name} and the objects that it uses"):
+            _keys[name] = code_hash(resolve(name), name.partition(":")[0])
     return _keys[name]
 
 

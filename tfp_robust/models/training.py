@@ -52,7 +52,9 @@ def _attacked(
         with tf.GradientTape(watch_accessed_variables=False) as tape:
             tape.watch(images)
             loss = network.nll(images, labels, weight_seed)
-        move = 1.25 / attack.steps**0.5 * epsilon * tf.sign(tape.gradient(loss, images))
+        if (gradient := tape.gradient(loss, images)) is None:
+            raise InputError(f"{network.kind} cannot be trained on attacked images: it has no gradient to its input")
+        move = 1.25 / attack.steps**0.5 * epsilon * tf.sign(gradient)
         images = tf.minimum(tf.maximum(images + move, low), high)
     return images
 

@@ -81,7 +81,9 @@ def _import_own(order: Order) -> None:
         except InputError as error:
             raise InputError(f"{_me()} can only run code that it imports as module:name ({error})") from None
         if found != key:
-            raise InputError(f"{_me()} finds other code for {name} than this process: give both the same files")
+            raise InputError(
+                f"{_me()} finds other code for {name} than this process: give both the same files and globals"
+            )
 
 
 def _open(order: Order) -> dict[str, Any]:
