@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 from tfp_robust.report.plot import Plot, canvas, legend
 from tfp_robust.report.results import Report
 from tfp_robust.report.table import Column, Table
-from tfp_robust.report.text import mean_of
+from tfp_robust.report.text import mean_and_spread, mean_of
 
 GROUP_MARKERS = {"CNN": "s", "F-BNN": "D", "BNN": "o", "Other": "^", "Adv. trained": "v"}
 MARKERS = "sPv^DoX"
@@ -24,6 +24,11 @@ MARKERS = "sPv^DoX"
 def means(rows: pd.DataFrame, measure: str = "accuracy", form: str = ".1f") -> dict[Any, str]:
     """A column's cells: each model's mean of `measure` over its `rows`."""
     return {model: mean_of(values, form) for model, values in rows.groupby("model")[measure]}
+
+
+def spreads(rows: pd.DataFrame, measure: str, form: str = ".2f") -> dict[Any, str]:
+    """The same, each with its standard deviation over repeats."""
+    return {model: mean_and_spread(values, form) for model, values in rows.groupby("model")[measure]}
 
 
 def averaged(results: Report, caption: str) -> str:

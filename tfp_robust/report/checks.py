@@ -68,11 +68,10 @@ def distrust(results: Report) -> Iterator[str]:
         yield "These results were stored without checks on the attacks, so a failed attack could pass for robustness."
 
 
-def evidence(results: Report) -> str:
-    """For a terminal: a line for every check of every model."""
-    lines = []
+def evidence(results: Report) -> Iterator[str]:
+    """For a terminal: a paragraph for each model and repeat, with a line for every check."""
     for (model, repeat), checks in results.checks.groupby(["model", "repeat"], sort=False):
-        lines.append(f"Checks on {model}, repeat {repeat}" if results.repeats > 1 else f"Checks on {model}")
+        lines = [f"Checks on {model}, repeat {repeat}" if results.repeats > 1 else f"Checks on {model}"]
         for row in checks.itertuples():
             lines.append(f"  {'FAIL' if row.status == 'fail' else row.status:8}{_title(row.check)}: {row.evidence}")
-    return "\n".join(lines)
+        yield "\n".join(lines)

@@ -81,5 +81,6 @@ def _writable(table: dict[str, Any]) -> dict[str, Any]:
 
 
 def to_toml(settings: dict[str, Any]) -> str:
-    """The settings as a file for `--config`. A count of None is written as "all"."""
-    return tomli_w.dumps(_writable({key: "all" if value is None else value for key, value in settings.items()}))
+    """The settings as a file for `--config`. A number of images that is None is written as "all"."""
+    unlimited = {key: "all" for key, value in settings.items() if key.endswith("_images") and value is None}
+    return tomli_w.dumps(_writable(settings | unlimited))

@@ -7,6 +7,7 @@ from typing import Any
 import pandas as pd
 
 from tfp_robust import catalog
+from tfp_robust.report import checks
 from tfp_robust.report.document import Document, Outline
 from tfp_robust.report.results import Report
 from tfp_robust.report.stored import CODE_KEY
@@ -96,4 +97,13 @@ def assemble(results: Report, title: str, sections: Outline, **frames: pd.DataFr
 def for_terminal(title: str, table: pd.DataFrame, paragraphs: Iterable[str] = ()) -> str:
     """A `table` of percentages under its `title`, and then `paragraphs`."""
     figures = table.rename_axis(index=None).to_string(float_format="{:.1f}".format, na_rep=NONE)
-    return "\n\n".join([f"{title}\n{figures}", *(textwrap.fill(text, 100) for text in paragraphs)])
+    return "\n\n".join([f"{title}\n{figures}", *map(_wrapped, paragraphs)])
+
+
+def opening(results: Report) -> str:
+    """For a terminal: what was audited, and every check with its evidence."""
+    return "\n\n".join([*map(_wrapped, audited(results)), *checks.evidence(results)])
+
+
+def _wrapped(paragraph: str) -> str:
+    return textwrap.fill(paragraph, 100, break_on_hyphens=False, break_long_words=False)

@@ -1,11 +1,10 @@
 """The outline of an audit's report."""
 
-import textwrap
 from collections.abc import Iterator
 
 from tfp_robust.report import checks
 from tfp_robust.report.document import Document, Outline
-from tfp_robust.report.outline import assemble, audited, for_terminal, set_up, stated_method
+from tfp_robust.report.outline import assemble, audited, for_terminal, opening, set_up, stated_method
 from tfp_robust.report.plot import Plot
 from tfp_robust.report.table import Table
 from tfp_robust.report.text import budget, listed
@@ -41,7 +40,7 @@ class AuditReport(Audit):
     def __str__(self) -> str:
         worst = self.worst_case.pivot_table("accuracy", "model", "epsilon", sort=False).rename(columns=budget)
         found = for_terminal("Worst-case accuracy (%) in L∞", worst.rename_axis(columns="ε"), findings(self))
-        return "\n\n".join([*(textwrap.fill(text, 100) for text in audited(self)), checks.evidence(self), found])
+        return f"{opening(self)}\n\n{found}"
 
 
 def _alarm(audit: Audit) -> Iterator[Table | Plot]:

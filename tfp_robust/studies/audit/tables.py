@@ -1,10 +1,10 @@
 """An audit's tables."""
 
 from tfp_robust import catalog
-from tfp_robust.report.by_model import by_model, means
+from tfp_robust.report.by_model import by_model, means, spreads
 from tfp_robust.report.results import select
 from tfp_robust.report.table import Column, Table
-from tfp_robust.report.text import NORMS, budget, mean_and_spread, with_interval
+from tfp_robust.report.text import NORMS, budget, with_interval
 from tfp_robust.studies.audit.results import PAPER_BUDGET, Audit
 
 DIRECT = {"noise": "Noise", "square-direct": "Square", "apgd-ce": "CE", "apgd-margin": "Margin"}
@@ -97,16 +97,12 @@ def alarm(audit: Audit, score: str) -> Table:
 
 def calibration(audit: Audit) -> Table:
     """Proper scores and calibration on clean images."""
-    measures = {
-        "accuracy": ("Accuracy (%)", ".2f"),
-        "nll": ("NLL", ".4f"),
-        "brier": ("Brier score", ".4f"),
-        "ece": ("Calibration error (%)", ".2f"),
-        "aurc": ("Mean risk (%)", ".3f"),
-    }
-    columns: list[Column] = [
-        ("", label, {key: mean_and_spread(values, form) for key, values in audit.calibration.groupby("model")[name]})
-        for name, (label, form) in measures.items()
+    columns = [
+        ("", "Accuracy (%)", spreads(audit.calibration, "accuracy")),
+        ("", "NLL", spreads(audit.calibration, "nll", ".4f")),
+        ("", "Brier score", spreads(audit.calibration, "brier", ".4f")),
+        ("", "Calibration error (%)", spreads(audit.calibration, "ece")),
+        ("", "Mean risk (%)", spreads(audit.calibration, "aurc", ".3f")),
     ]
     caption = (
         f"Calibration on {audit.subject(audit.calibration.n.iloc[0])}, clean. The NLL is in nats, and the calibration "

@@ -4,18 +4,14 @@ from typing import Any
 
 import pandas as pd
 
-from tfp_robust.report.by_model import averaged, by_model, means
+from tfp_robust.report.by_model import averaged, by_model, means, spreads
 from tfp_robust.report.table import Bold, Column, Table
-from tfp_robust.report.text import NONE, at_budget, budget, mean_and_spread
+from tfp_robust.report.text import NONE, at_budget, budget
 from tfp_robust.studies.paper.results import Results
 
 
 def _column(results: Results, condition: Any, cells: dict[Any, str]) -> Column:
     return results.label(condition).group, results.label(condition).label, cells
-
-
-def _spreads(rows: pd.DataFrame, measure: str, form: str = ".2f") -> dict[Any, str]:
-    return {kind: mean_and_spread(values, form) for kind, values in rows.groupby("model")[measure]}
 
 
 def _best_in_bold(cells: dict[Any, str]) -> dict[Any, str]:
@@ -44,7 +40,7 @@ def accuracy(results: Results, epsilon: float | None, *, balanced: bool = False)
         first = next(iter(by_condition.values()))
         clean = first.assign(**{measure: first[f"clean_{measure}"]}, mean_change=0.0, linf_max=0.0)
         by_condition = {"clean": clean} | by_condition
-    columns = [_column(results, name, _best_in_bold(_spreads(group, measure))) for name, group in by_condition.items()]
+    columns = [_column(results, name, _best_in_bold(spreads(group, measure))) for name, group in by_condition.items()]
     what = "Balanced accuracy (%, mean over the classes present)" if balanced else "Accuracy (%)"
     caption = f"{what} {_subject(results, epsilon)}. {_repeats(results)} The highest in each column is bold."
     sizes = []
@@ -106,12 +102,12 @@ def training(results: Results) -> Table:
     random = models.dropna(subset="scale_quantiles")
     scales = pd.DataFrame(random.scale_quantiles.tolist(), random.model, ["5 %", "Median", "95 %"])
     columns = [
-        ("Validation", "accuracy (%)", _spreads(models, "validation_accuracy")),
+        ("Validation", "accuracy (%)", spreads(models, "validation_accuracy")),
         ("Last epoch", "NLL", means(last, "nll", ".4f")),
         ("Last epoch", "KL", means(last[last.kl != 0], "kl", ",.0f")),
         *(("Posterior scale", label, means(scales, label, ".4f")) for label in scales.columns),
-        ("Seconds", "Wall", _spreads(total, "wall_seconds", ",.0f")),
-        ("Seconds", "CPU", _spreads(total, "cpu_seconds", ",.0f")),
+        ("Seconds", "Wall", spreads(total, "wall_seconds", ",.0f")),
+        ("Seconds", "CPU", spreads(total, "cpu_seconds", ",.0f")),
     ]
     caption = (
         f"Training on N = {models.train_images.iloc[0]:,} images of {results.title} for {recipe['epochs']} epochs. "

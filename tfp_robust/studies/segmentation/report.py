@@ -1,7 +1,6 @@
 """The outline of the report on segmentation, with its findings and tables."""
 
 import math
-import textwrap
 from collections.abc import Iterator
 
 import pandas as pd
@@ -11,7 +10,7 @@ from tfp_robust.report import checks
 from tfp_robust.report.by_model import averaged, by_model, marked, means
 from tfp_robust.report.document import Document, Outline
 from tfp_robust.report.intervals import widened
-from tfp_robust.report.outline import assemble, audited, for_terminal, set_up
+from tfp_robust.report.outline import assemble, audited, for_terminal, opening, set_up
 from tfp_robust.report.results import select
 from tfp_robust.report.table import Column, Table
 from tfp_robust.report.text import at_budget, budget, listed, mean_of, span, with_interval
@@ -49,9 +48,7 @@ class SegmentationReport(Segmentation):
         cases |= {budget(epsilon): self.attacking("worst-case", epsilon) for epsilon in self.settings["epsilons"]}
         table = pd.DataFrame({case: rows.groupby("model", sort=False).miou.mean() for case, rows in cases.items()})
         found = for_terminal(f"Worst-case mean IoU (%) on {self.subject()}", table, checks.distrust(self))
-        if self.from_study:
-            return found
-        return "\n\n".join(filter(None, [textwrap.fill(next(audited(self)), 100), checks.evidence(self), found]))
+        return found if self.from_study else f"{opening(self)}\n\n{found}"
 
 
 def _findings(results: Segmentation, epsilon: float) -> Iterator[str]:
