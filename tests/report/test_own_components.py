@@ -175,3 +175,4 @@ def test_a_failed_check_marks_its_rows_alone(published, study, key, name, label)
     for table in parts(results, Table):
         marked = {cell for row in table.body for cell in row if "†" in cell}
         assert marked == {f"{label}†"} or table.name == "transformations"
+        assert ("†" in table.caption) == bool(marked)

@@ -16,6 +16,7 @@ from tfp_robust.report.results import Report
 from tfp_robust.report.table import Column, Table
 from tfp_robust.report.text import mean_and_spread, mean_of
 
+DAGGER_NOTE = " † A check failed, so this row is not to be trusted."
 GROUP_MARKERS = {"CNN": "s", "F-BNN": "D", "BNN": "o", "Other": "^", "Adv. trained": "v"}
 MARKERS = "sPv^DoX"
 """Taken in turn by models whose group has none."""
@@ -60,7 +61,7 @@ def by_model(
     if of_means:
         caption = averaged(results, caption)
     if results.distrusted & set(stubs):
-        caption += " † A check failed, so this row is not to be trusted."
+        caption += DAGGER_NOTE
     return Table.of(name, caption, corner, stubs, columns)
 
 

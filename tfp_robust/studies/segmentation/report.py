@@ -7,7 +7,7 @@ import pandas as pd
 
 from tfp_robust import catalog
 from tfp_robust.report import checks
-from tfp_robust.report.by_model import averaged, by_model, marked, means
+from tfp_robust.report.by_model import DAGGER_NOTE, averaged, by_model, marked, means
 from tfp_robust.report.document import Document, Outline
 from tfp_robust.report.intervals import widened
 from tfp_robust.report.outline import assemble, audited, for_terminal, opening, set_up
@@ -101,7 +101,8 @@ def _uncertainty(results: Segmentation, epsilon: float) -> Table:
         f"ε = {budget(epsilon)}. Below 0.5 the wrong pixels are the more certain. One pixel in 16 is ranked."
     )
     header = ["Score", "", "Clean", *(results.conditions[attack] for attack in attacks)]
-    return Table("uncertainty", averaged(results, caption), [header], body)
+    caption = averaged(results, caption)
+    return Table("uncertainty", caption + DAGGER_NOTE if results.distrusted else caption, [header], body)
 
 
 def _clean(results: Segmentation) -> Table:
