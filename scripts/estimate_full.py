@@ -12,7 +12,8 @@ from dataclasses import replace
 import pandas as pd
 
 from tfp_robust import catalog
-from tfp_robust.attacks.objectives import CrossEntropy, ascent
+from tfp_robust.attacks.losses import CrossEntropy
+from tfp_robust.attacks.queries import ascent
 from tfp_robust.data import to_unit
 from tfp_robust.runner.progress import Progress
 from tfp_robust.runner.repeat import Repeat

@@ -6,11 +6,14 @@ import tensorflow as tf
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
+from scipy.optimize import brentq
 
-from tfp_robust.attacks import APGD, DirectSquare, Noise, Square, Threat
-from tfp_robust.attacks.objectives import CrossEntropy, Objective, ascent
+from tfp_robust.attacks import APGD, DirectSquare, Momentum, Noise, Square, Threat
+from tfp_robust.attacks.halving import Halving, Round, Schedule
+from tfp_robust.attacks.losses import CrossEntropy, Margin
+from tfp_robust.attacks.queries import ascent
 from tfp_robust.core.predictor import Predictor
-from tfp_robust.core.threat import lengths
+from tfp_robust.core.threat import distance
 
 IMAGES, LABELS = np.full((16, 6, 6, 3), 0.5, np.float32), np.zeros(16, int)
 WEIGHTS = np.random.default_rng(0).normal(size=(6, 6, 3)).astype(np.float32)
@@ -45,7 +48,13 @@ def share_of_best(made, threat):
 @pytest.mark.parametrize("threat", THREATS)
 @pytest.mark.parametrize(
     ("attack", "low", "high"),
-    [(APGD(), 0.999, 1.001), (APGD(objective=Objective()), 0.999, 1.001), (DirectSquare(), 0.7, 1), (Noise(), 0, 0.3)],
+    [
+        (APGD(), 0.999, 1.001),
+        (APGD(loss=Margin()), 0.999, 1.001),
+        (Momentum(), 0.999, 1.001),
+        (DirectSquare(), 0.7, 1),
+        (Noise(), 0, 0.3),
+    ],
 )
 def test_direct_attacks_against_the_linear_optimum(attack, low, high, threat):
     assert low < share_of_best(attack(linear(), IMAGES, LABELS, threat), threat).mean() <= high
@@ -80,17 +89,18 @@ def test_apgd_stops_at_a_verdict_unless_told_not_to():
 
 @pytest.mark.parametrize("attack", [APGD(steps=5), DirectSquare()])
 def test_a_descent_ends_at_the_first_budget_that_holds(attack):
-    ladder, lowest = [Threat(epsilon=epsilon) for epsilon in (0.01, 0.02, 0.04, 0.08)], np.ones(16)
+    threats, lowest = [Threat(epsilon=epsilon) for epsilon in (0.01, 0.02, 0.04, 0.08)], np.ones(16)
     predictor = linear(lead=best_drop(Threat(epsilon=0.025)))
 
     def submit(rows, made, threat):
         threat.check(made, IMAGES[rows])
-        wrong, budgets = predictor.predict(made)["label"] == 1, lengths(made - IMAGES[rows], "linf")
+        wrong, budgets = predictor.predict(made)["label"] == 1, distance(made, IMAGES[rows], "linf")
         lowest[rows[wrong]] = budgets[wrong]
         assert budgets.min() > 0.015
         return wrong
 
-    attack.descend(predictor, IMAGES, LABELS, ladder, np.array([-1, 1, 2] + [3] * 13), submit)
+    schedule = Schedule(attack, [Round(predictor, attack.effort)])
+    Halving(schedule, IMAGES, LABELS, threats, np.array([-1, 1, 2] + [3] * 13), submit, seed=0).run()
     assert lowest == pytest.approx([1, 1] + [0.04] * 14, abs=1e-6)
 
 
@@ -113,5 +123,14 @@ def test_l2_projection_lands_in_the_threat_and_moves_nothing_that_is_inside(imag
     threat = Threat(epsilon=epsilon, norm="l2")
     projected = threat.project(candidates, images)
     threat.check(projected, images)
-    inside = lengths(candidates - images, "l2") <= epsilon
+    inside = distance(candidates, images, "l2") <= epsilon
     np.testing.assert_allclose(projected[inside], candidates[inside].clip(0, 1), atol=1e-6)
+
+
+@given(st.integers(0, 1000))
+def test_l2_projection_is_the_nearest_point_of_the_ball_and_the_box(seed):
+    random = np.random.default_rng(seed)
+    images, change = random.choice([0.0, 0.05, 0.5, 1.0], (1, 3, 3, 3)), random.normal(size=(1, 3, 3, 3))
+    scale = brentq(lambda t: np.linalg.norm(np.clip(images + t * change, 0, 1) - images) - 0.3, 0, 1)
+    found = Threat(epsilon=0.3, norm="l2").project(np.float32(images + change), np.float32(images))
+    np.testing.assert_allclose(found, np.clip(images + scale * change, 0, 1), atol=2e-3)

@@ -5,8 +5,10 @@ import pytest
 import tensorflow as tf
 
 from tfp_robust.attacks import BIM, PGD, SPSA, CarliniWagner, DeepFool, DirectSquare, Threat
-from tfp_robust.attacks.objectives import CLEARANCE, CrossEntropy, ascent, margin, query
-from tfp_robust.core.predictor import Predictor, log_mean_probability
+from tfp_robust.attacks.losses import CrossEntropy
+from tfp_robust.attacks.queries import ascent, query
+from tfp_robust.core.goals import CLEARANCE
+from tfp_robust.core.predictor import Predictor, log_mean_probability, margin
 from tfp_robust.data import to_unit
 from tfp_robust.evaluation import survivors
 
@@ -104,7 +106,7 @@ def test_one_folded_extractor_pass_gives_the_gradient_of_a_whole_pass_for_each_d
     with tf.GradientTape() as tape:
         tape.watch(x := tf.constant(images))
         logits = tf.stack([one(x, tf.constant([0, draw])) for draw in range(draws)])
-        loss = CrossEntropy().loss(logits, labels, None)
+        loss = CrossEntropy()(logits, labels, None)
     plain = tape.gradient(loss, x).numpy()
     predictor = network.predictor(draws=draws)
     np.testing.assert_allclose(predictor.scores(images), log_mean_probability(logits), atol=0.05)

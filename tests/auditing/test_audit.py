@@ -10,8 +10,9 @@ from tfp_robust import audit
 from tfp_robust.attacks import Threat
 from tfp_robust.core.predictor import Predictor
 from tfp_robust.errors import InputError
-from tfp_robust.evaluation.ledger import Ledger
-from tfp_robust.report import Audit, rebuild
+from tfp_robust.evaluation import Candidates, evaluate
+from tfp_robust.studies.audit.report import AuditReport
+from tfp_robust.studies.reports import rebuild
 
 
 def failed(result):
@@ -49,8 +50,7 @@ def test_the_worst_case_is_the_closed_form_in_both_norms(request, model, short):
     rows = result.rows[result.rows.condition.str.startswith("worst-case")]
     exact = np.array([model.exact_accuracy(row.epsilon, row.norm) for row in rows.itertuples()])
     assert len(set(exact)) >= 5
-    assert (exact - 1e-9 <= rows.accuracy).all()
-    assert (rows.accuracy <= exact + 2).all()
+    np.testing.assert_allclose(rows.accuracy, exact)
     assert result.trusted
     attacked = result.rows.dropna(subset="epsilon")
     assert (np.where(attacked.norm == "l2", attacked.l2_max, attacked.linf_max) <= attacked.epsilon + 1e-4).all()
@@ -73,11 +73,10 @@ def test_bad_luck_is_not_counted_as_an_attack():
         return tf.one_hot(tf.cast(wrong, tf.int32), 2)
 
     images, threat = np.zeros((1000, 1, 1, 1), np.float32), Threat(epsilon=0.1)
-    ledger = Ledger(Predictor(sample), images, np.zeros(1000, int))
-    for _ in range(20):
-        ledger.enter("anything", np.arange(1000), images, threat)
-    assert ledger.worst(threat).seen_correct.mean() < 0.01
-    assert ledger.worst(threat).correct.mean() == pytest.approx(0.7, abs=0.04)
+    many = [Candidates("anything", images, threat)] * 20
+    chosen = evaluate(Predictor(sample), images, np.zeros(1000, int), candidates=many).worst(threat)
+    assert chosen.seen_correct.mean() < 0.01
+    assert chosen.correct.mean() == pytest.approx(0.7, abs=0.04)
 
 
 def quantized(images):
@@ -155,7 +154,8 @@ def test_transfer_exposes_hidden_gradients_and_counts_in_the_worst_case(linear, 
 
 
 def test_scrambled_classes_are_flagged(linear, short):
-    assert "accuracy" in failed(audit(linear, linear.images, (linear.labels + 1) % 10, **short | {"steps": 1}))
+    scrambled = (linear.labels + 1) % 10
+    assert "accuracy" in failed(audit(linear, linear.images, scrambled, trust_feeding=True, **short | {"steps": 1}))
 
 
 def test_the_adaptive_attack_slips_under_an_alarm_that_stops_the_direct_one(linear, short):
@@ -176,7 +176,7 @@ def test_the_adaptive_attack_slips_under_an_alarm_that_stops_the_direct_one(line
 def test_a_result_writes_a_report_that_rebuilds_and_spares_other_files(plain, tmp_path):
     text = plain.write(tmp_path / "audit").read_text("utf-8")
     assert text.startswith("# Robustness audit: model\n\n## Findings\n\nAttacked directly, model falls from")
-    pd.testing.assert_frame_equal(Audit.read(tmp_path / "audit").rows, plain.rows)
+    pd.testing.assert_frame_equal(AuditReport.read(tmp_path / "audit").rows, plain.rows)
     assert (rebuild(tmp_path / "audit").folder / "README.md").read_text("utf-8") == text
     with pytest.raises(InputError, match="holds other files"):
         plain.write(tmp_path)

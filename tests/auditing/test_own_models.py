@@ -16,7 +16,8 @@ from tfp_robust.adapters.opening import open_model
 from tfp_robust.adapters.sizing import fit, input_shape
 from tfp_robust.adapters.target import as_predictor
 from tfp_robust.api.auditing import plain_name
-from tfp_robust.attacks.objectives import CrossEntropy, ascent
+from tfp_robust.attacks.losses import CrossEntropy
+from tfp_robust.attacks.queries import ascent
 from tfp_robust.core.predictor import Predictor
 from tfp_robust.data import to_unit
 from tfp_robust.errors import InputError

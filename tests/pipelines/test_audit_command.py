@@ -10,10 +10,11 @@ from PIL import Image
 from pipelines import audit, paper
 from tfp_robust import models
 from tfp_robust.data import to_unit
-from tfp_robust.report import Audit, rebuild
 from tfp_robust.runner.settings import resolve
 from tfp_robust.studies.audit import settings as audits
 from tfp_robust.studies.audit import tables
+from tfp_robust.studies.audit.report import AuditReport
+from tfp_robust.studies.reports import rebuild
 
 SHORT = {"epsilons": "8/255,0.1", "l2_epsilons": 0.5, "steps": 3, "queries": 10, "attacks": "pgd", "gradient_draws": 3}
 MORE = {"models": "bnn-flipout,ensemble,cnn-adv", "members": 2, "adversarial": {"epochs": 1, "settle": 0}}
@@ -81,7 +82,7 @@ def test_a_report_with_repeats_and_a_failure_compiles_and_marks_it(audited, tmp_
     (folder / "manifest.json").write_text(json.dumps(manifest))
     rebuild(folder)
     assert "Ensemble are not to be trusted" in compile_report(folder)
-    result = Audit.read(folder)
+    result = AuditReport.read(folder)
     assert [row[1] for row in tables.headline(result).body if "†" in row[1]] == ["Ensemble†"]
     assert set(result.rows.query("not trusted")[["model", "repeat"]].itertuples(index=False)) == {("ensemble", 1)}
 
@@ -109,7 +110,7 @@ def test_a_users_file_on_a_users_folder(tmp_path, capsys, compile_report):
 
     audit.main([*command, "--channels", "bgr", "--epsilons", "0.09,0.11", "--l2-epsilons", "none", "--steps", "2"])
     assert "pass    Gradient-free: the gradient-free attack breaks 0 of 30 images" in capsys.readouterr().out
-    result = Audit.read(tmp_path / "reports/folder-quick/audit")
+    result = AuditReport.read(tmp_path / "reports/folder-quick/audit")
     assert result.worst_case.accuracy.tolist() == [100, 100, 0]
     assert (set(result.rows.model), set(result.rows.n)) == ({"my_model"}, {30})
     assert "Robustness audit" in compile_report(result.folder)

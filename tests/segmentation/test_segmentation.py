@@ -12,7 +12,7 @@ from sklearn.metrics import accuracy_score, jaccard_score
 
 import tfp_robust
 from tfp_robust import attacks, catalog, models
-from tfp_robust.attacks.pixel_apgd import JensenShannon
+from tfp_robust.attacks.losses import CrossEntropy
 from tfp_robust.core.predictor import Predictor
 from tfp_robust.errors import InputError
 from tfp_robust.evaluation import iou as metrics
@@ -70,9 +70,12 @@ def test_the_crf_is_brute_force_mean_field(steps):
 
 
 def test_the_strong_attacks_loss_is_scipys_divergence_without_the_void():
-    logits, labels = np.random.default_rng(0).normal(size=(1, 1, 1, 3, 4)).astype(np.float32), np.array([[[2, -1, 0]]])
+    logits, labels = (
+        np.random.default_rng(0).normal(0, 0.3, (1, 1, 1, 3, 4)).astype(np.float32),
+        np.array([[[2, -1, 0]]]),
+    )
     theirs = sum(jensenshannon(softmax(logits[0, 0, 0, i]), np.eye(4)[labels[0, 0, i]]) ** 2 for i in (0, 2))
-    assert float(JensenShannon().loss(logits, labels, labels)[0]) == pytest.approx(2 * theirs, rel=1e-4)
+    assert float(CrossEntropy()(logits, tf.constant(labels), np.array([-1]))[0]) == pytest.approx(2 * theirs, rel=1e-4)
 
 
 @pytest.mark.parametrize("name", catalog.ARNAB_ATTACKS)
@@ -130,10 +133,31 @@ def test_a_users_segmenter_loses_exactly_the_pixels_within_the_budget(tmp_path, 
         (by_brightness, MASKS[:, :3], "masks must be integers of the shape"),
         (by_brightness, MASKS * 7, "mask 1 has the value 7"),
         (lambda frames: by_brightness(frames / 255), MASKS, r"input_range=\(0, 255\)"),
-        (lambda frames: tf.stop_gradient(by_brightness(frames)), MASKS, "no gradient"),
         (lambda frames: tf.reduce_mean(by_brightness(frames), [1, 2]), MASKS, "not scores of the shape"),
     ],
 )
 def test_what_would_give_a_wrong_figure_is_refused(model, masks, message):
     with pytest.raises(InputError, match=message):
         tfp_robust.score_segmenter(model, FRAMES, masks)
+
+
+def scored(model):
+    """Every pixel lies within the budget of the boundary, so the true worst case is a mean IoU of zero."""
+    result = tfp_robust.score_segmenter(model, FRAMES, MASKS, epsilons=[0.2], attacks="apgd", steps=6)
+    return result, result.rows.set_index("condition").miou
+
+
+@pytest.mark.parametrize("scale", [1, 1e4])
+def test_large_logits_do_not_protect_a_segmenter(scale):
+    result, miou = scored(lambda frames: scale * by_brightness(frames))
+    assert (miou["apgd"], miou["worst-case"], result.trusted) == (0, 0, True)
+
+
+@pytest.mark.parametrize(
+    ("hide", "check"), [(lambda x: tf.stop_gradient(2 * x) - x, "unbounded"), (tf.stop_gradient, "gradients")]
+)
+def test_hidden_gradients_do_not_pass_for_a_robust_segmenter(hide, check):
+    result, miou = scored(lambda frames: by_brightness(hide(frames)))
+    assert miou["apgd"] > 30
+    assert check in set(result.failures.check)
+    assert not result.trusted

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict
-from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -14,19 +13,13 @@ from tfp_robust import catalog
 from tfp_robust.adapters.feed import Feed
 from tfp_robust.adapters.target import as_predictor
 from tfp_robust.api import auditing as api
-from tfp_robust.attacks import Threat
-from tfp_robust.attacks.objectives import ascent
-from tfp_robust.attacks.pixel_apgd import JensenShannon
 from tfp_robust.core.options import Seed, names, options
-from tfp_robust.core.plan import Draws, Epsilons, Steps
+from tfp_robust.core.plan import Draws, Epsilons, Plan, Steps
 from tfp_robust.errors import InputError, explained
-from tfp_robust.evaluation import craft
-from tfp_robust.files import derive_seed
 from tfp_robust.runner.progress import Progress
 from tfp_robust.studies.segmentation.report import SegmentationReport
-from tfp_robust.studies.segmentation.sweep import EPSILONS, Judge, sweep
-
-PROBE_FRAMES = 8
+from tfp_robust.studies.segmentation.settings import EPSILONS
+from tfp_robust.studies.segmentation.sweep import sweep
 
 
 @options
@@ -70,7 +63,7 @@ def score_segmenter(
 
     Args:
         model: whatever `tfp_robust.audit` takes, giving logits or probabilities `[batch, height, width, classes]`.
-            A coarser grid is enlarged bilinearly. It needs a TensorFlow gradient.
+            A coarser grid is enlarged bilinearly.
         images: `[n, height, width, channels]` at the model's size, as uint8 or as floats in [0, 1].
         masks: `[n, height, width]`, with the number of each pixel's class among the model's outputs, or `void`.
         steps: of APGD.
@@ -81,22 +74,10 @@ def score_segmenter(
         feed = Feed(input_range=input_range, channels=channels)  # type: ignore[arg-type]
     frames, name = api.as_images(images), api.plain_name(name) if name else api.default_name(model)
     truth = _masks(masks, frames.shape[:3], void)
-    probe = frames[:PROBE_FRAMES], truth[:PROBE_FRAMES]
-    once = as_predictor(model, frames, truth, feed)
-    deployed, attacked = (once.with_draws(plan.draws).repeated(1) for _ in range(2))
-    if not ascent(attacked, JensenShannon(), *probe)[1].any():
-        raise InputError("the model gives no gradient, so it would pass for robust: use TensorFlow's operations alone")
-    deployed.reseed(derive_seed(plan.seed, "judge"))
-    methods = {
-        attack: catalog.build(attack, **{"steps": plan.steps} if attack == "apgd" else {}) for attack in plan.attacks
-    }
-
-    def make(attack: str, threat: Threat) -> np.ndarray:
-        return craft(methods[attack], attacked, frames, truth, threat, seed=derive_seed(plan.seed, attack)).images
-
+    predictor = as_predictor(model, frames, truth, feed)
+    effort = Plan(epsilons=plan.epsilons, steps=plan.steps, draws=plan.draws, gradient_draws=plan.draws, seed=plan.seed)
+    methods = {attack: catalog.build(attack) for attack in plan.attacks}
     with Progress() as progress, progress.job(f"Attacking {name}") as update:
-        makers = {(attack, name): partial(make, attack) for attack in methods}
-        rows = sweep(Judge(deployed, frames, truth), makers, plan.epsilons, update)
-    tables = {"model": name, "rows": [{"model": name} | row for row in rows]}
+        tables = sweep(name, predictor, frames, truth, methods, effort, update)
     settings = {"dataset": "frames", **asdict(plan), **asdict(feed), **api.defenses_of(model)}
     return SegmentationReport(Path(), *api.unwritten("segmentation", settings, tables))

@@ -9,13 +9,15 @@ from tfp_robust.attacks.fgsm import FGSM
 from tfp_robust.attacks.iterative_fgsm import IterativeFGSM, IterativeLeastLikely, LeastLikely
 from tfp_robust.attacks.jsma import JSMA
 from tfp_robust.attacks.mim import MIM
+from tfp_robust.attacks.momentum import Momentum
 from tfp_robust.attacks.noise import Noise
 from tfp_robust.attacks.pgd import PGD
 from tfp_robust.attacks.pixel_apgd import PixelAPGD
 from tfp_robust.attacks.rand_fgsm import RandFGSM
 from tfp_robust.attacks.spsa import SPSA
 from tfp_robust.attacks.square import Square
-from tfp_robust.core.threat import Attack, MinimalAttack, Threat
+from tfp_robust.core.attack import Attack, MinimalAttack
+from tfp_robust.core.threat import Threat
 
 __all__ = [
     "APGD",
@@ -33,6 +35,7 @@ __all__ = [
     "IterativeLeastLikely",
     "LeastLikely",
     "MinimalAttack",
+    "Momentum",
     "Noise",
     "PixelAPGD",
     "RandFGSM",

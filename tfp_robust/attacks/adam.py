@@ -1,9 +1,11 @@
-"""Adam (Kingma and Ba, 2015) on an array, for attacks that optimize images."""
+"""Adam (Kingma and Ba, 2015, https://arxiv.org/abs/1412.6980) on an array, for attacks that optimize images."""
 
 import numpy as np
 
 
 class Adam:
+    """The running moments of gradients of any shape, whose first axis is the image."""
+
     def __init__(self, learning_rate: float) -> None:
         self._rate, self._steps = learning_rate, 0
         self._mean = self._square = np.zeros((), np.float32)

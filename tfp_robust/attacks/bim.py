@@ -1,4 +1,4 @@
-"""The basic iterative method (Kurakin et al., 2017), by CleverHans."""
+"""The basic iterative method (Kurakin et al., 2017, https://arxiv.org/abs/1607.02533), by CleverHans."""
 
 from typing import ClassVar
 

@@ -1,39 +1,29 @@
-"""Carlini and Wagner's L2 attack (2017), untargeted and batched."""
+"""Carlini and Wagner's L2 attack (2017, https://arxiv.org/abs/1608.04644), untargeted and batched."""
 
-from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 import tensorflow as tf
 
 from tfp_robust.attacks.adam import Adam
-from tfp_robust.attacks.objectives import margin
+from tfp_robust.attacks.queries import ANY_ERROR, query
+from tfp_robust.core.attack import MinimalAttack
+from tfp_robust.core.goals import Goal
 from tfp_robust.core.options import Count, NonNegative, Positive, options
 from tfp_robust.core.predictor import Predictor, traced
-from tfp_robust.core.threat import MinimalAttack, per_image
+from tfp_robust.core.regions import per_image
+from tfp_robust.core.threat import Threat
 
 INSIDE = 0.999
 """Pulls black and white pixels in from tanh's asymptotes, where they could never move."""
 
 
-Gap = Callable[[Predictor, tf.Tensor, tf.Tensor], tf.Tensor]
-"""From images and their labels to how far each is from a success."""
-
-
-def _margin(predictor: Predictor, images: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
-    return margin(predictor.scores(images), labels)
-
-
 @traced
-def _value(predictor: Predictor, images: tf.Tensor, labels: tf.Tensor, *, gap: Gap) -> tf.Tensor:
-    return gap(predictor, images, labels)
-
-
-@traced
-def _slope(predictor: Predictor, images: tf.Tensor, labels: tf.Tensor, *, gap: Gap) -> tuple[tf.Tensor, tf.Tensor]:
+def _slope(predictor: Predictor, images: tf.Tensor, labels: tf.Tensor, goal: Goal, noisy: bool) -> list[tf.Tensor]:
     with tf.GradientTape() as tape:
         tape.watch(images)
-        gaps = gap(predictor, images, labels)
-    return gaps, tape.gradient(gaps, images, unconnected_gradients="zero")
+        gaps = goal.gap(predictor.outputs(images), labels, noisy=noisy)
+    return [gaps, tape.gradient(gaps, images, unconnected_gradients="zero")]
 
 
 @options
@@ -49,17 +39,20 @@ class CarliniWagner(MinimalAttack):
     initial_constant: Positive = 0.1
     confidence: NonNegative = 0.001  # above zero, so that rounding cannot undo a success
 
-    @property
-    def gap(self) -> Gap:
-        return _margin
+    def __call__(
+        self, predictor: Predictor, images: np.ndarray, labels: np.ndarray, threat: Threat, *, seed: int = 0
+    ) -> np.ndarray:
+        return threat.project(self.search(predictor, images, labels, threat.goal), images)
 
-    def search(self, predictor: Predictor, images: np.ndarray, labels: np.ndarray) -> np.ndarray:
-        found = images.copy()
-        if (right := _value(predictor, images, labels, gap=self.gap).numpy() >= -self.confidence).any():
-            found[right] = self._search(predictor, images[right], labels[right])
+    def search(
+        self, predictor: Predictor, images: np.ndarray, labels: np.ndarray, goal: Goal = ANY_ERROR
+    ) -> np.ndarray:
+        found, goal = images.copy(), replace(goal, confidence=self.confidence)
+        if (left := ~goal.reached(query(predictor, images, labels, goal=goal))).any():
+            found[left] = self._search(predictor, images[left], labels[left], goal)
         return found
 
-    def _search(self, predictor: Predictor, images: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    def _search(self, predictor: Predictor, images: np.ndarray, labels: np.ndarray, goal: Goal) -> np.ndarray:
         best, best_distance = images.copy(), np.full(len(images), np.inf)
         constants = np.full(len(images), self.initial_constant, np.float32)
         low, high = np.zeros_like(constants), np.full_like(constants, np.inf)
@@ -68,7 +61,7 @@ class CarliniWagner(MinimalAttack):
             fooled, succeeded = np.zeros((2, len(images)), bool)
             for _ in range(self.steps):
                 candidates = (np.tanh(w) + 1) / 2
-                fooled, slope = self._hinge(predictor, candidates, labels, fooled)
+                fooled, slope = _hinge(predictor, candidates, labels, goal, fooled)
                 change = candidates - images
                 distance = np.square(change).sum(axis=(1, 2, 3))
                 better = fooled & (distance < best_distance)
@@ -79,18 +72,19 @@ class CarliniWagner(MinimalAttack):
             constants = np.where(np.isinf(high), constants * 10, (low + high) / 2)
         return best
 
-    def _hinge(
-        self, predictor: Predictor, images: np.ndarray, labels: np.ndarray, likely: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Which images fool the model, and the gradient of max(margin + confidence, 0).
 
-        That is zero where they do, so those that are `likely` to are first tried with no backward pass.
-        """
-        fooled, slope = likely.copy(), np.zeros_like(images)
-        if likely.any():
-            fooled[likely] = _value(predictor, images[likely], labels[likely], gap=self.gap).numpy() < -self.confidence
-        if len(rows := np.flatnonzero(~fooled)):
-            margins, slope[rows] = (out.numpy() for out in _slope(predictor, images[rows], labels[rows], gap=self.gap))
-            fooled[rows] = margins < -self.confidence
-            slope[fooled] = 0
-        return fooled, slope
+def _hinge(
+    predictor: Predictor, images: np.ndarray, labels: np.ndarray, goal: Goal, likely: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Which images reach the goal, and the gradient of max(gap + confidence, 0).
+
+    That is zero where they do, so those that are `likely` to are first tried with no backward pass.
+    """
+    fooled, slope, noisy = likely.copy(), np.zeros_like(images), predictor.varies(images)
+    if likely.any():
+        fooled[likely] = goal.reached(query(predictor, images[likely], labels[likely], goal=goal))
+    if len(rows := np.flatnonzero(~fooled)):
+        gaps, slope[rows] = _slope(predictor, images[rows], labels[rows], goal=goal, noisy=noisy)
+        fooled[rows] = goal.reached(gaps)
+        slope[fooled] = 0
+    return fooled, slope

@@ -1,4 +1,4 @@
-"""DeepFool in L2 (Moosavi-Dezfooli et al., 2016), batched."""
+"""DeepFool in L2 (Moosavi-Dezfooli et al., 2016, https://arxiv.org/abs/1511.04599), batched."""
 
 from typing import Annotated
 
@@ -6,10 +6,11 @@ import numpy as np
 import tensorflow as tf
 from pydantic import Field
 
-from tfp_robust.attacks.objectives import CLEARANCE, query, ranked_rivals
+from tfp_robust.attacks.queries import query, ranked_rivals
+from tfp_robust.core.attack import MinimalAttack
+from tfp_robust.core.goals import CLEARANCE
 from tfp_robust.core.options import Count, NonNegative, options
 from tfp_robust.core.predictor import Predictor, traced
-from tfp_robust.core.threat import MinimalAttack
 
 TOGETHER = 9
 """Rivals that share one forward pass."""

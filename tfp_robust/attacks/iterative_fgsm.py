@@ -1,4 +1,4 @@
-"""FGSM and its iterative form on the schedule of Kurakin et al. (2017), by CleverHans, as segmenters meet them."""
+"""FGSM as segmenters meet it, on the schedule of Kurakin et al. (2017, https://arxiv.org/abs/1611.01236)."""
 
 import math
 from typing import ClassVar
@@ -7,10 +7,11 @@ import numpy as np
 import tensorflow as tf
 from cleverhans.tf2.attacks.projected_gradient_descent import projected_gradient_descent
 
-from tfp_robust.attacks.objectives import cleverhans_arguments
+from tfp_robust.attacks.cleverhans import cleverhans_arguments
+from tfp_robust.core.attack import Attack
 from tfp_robust.core.options import options
 from tfp_robust.core.predictor import Predictor, cross_entropy
-from tfp_robust.core.threat import Attack, Threat
+from tfp_robust.core.threat import Threat
 
 
 @options
@@ -21,6 +22,7 @@ class IterativeFGSM(Attack):
     """Aim at the class that the clean image makes least likely, instead of away from the true one."""
 
     def schedule(self, epsilon: float) -> tuple[int, float]:
+        """The number of steps and their size."""
         levels = round(255 * epsilon, 6)
         return math.ceil(min(levels + 4, 1.25 * levels)), min(1 / 255, epsilon)
 
@@ -41,6 +43,8 @@ class IterativeFGSM(Attack):
 
 @options
 class IterativeLeastLikely(IterativeFGSM):
+    """The same steps toward each pixel's least likely class."""
+
     least_likely: ClassVar[bool] = True
 
 

@@ -1,4 +1,4 @@
-"""The Jacobian saliency map attack (Papernot et al., 2016), batched."""
+"""The Jacobian saliency map attack (Papernot et al., 2016, https://arxiv.org/abs/1511.07528), batched."""
 
 from typing import Annotated
 
@@ -6,10 +6,11 @@ import numpy as np
 import tensorflow as tf
 from pydantic import Field
 
-from tfp_robust.attacks.objectives import CLEARANCE, margin, ranked_rivals
+from tfp_robust.attacks.queries import ranked_rivals
+from tfp_robust.core.attack import MinimalAttack
+from tfp_robust.core.goals import CLEARANCE
 from tfp_robust.core.options import Positive, options
-from tfp_robust.core.predictor import Predictor, traced
-from tfp_robust.core.threat import MinimalAttack
+from tfp_robust.core.predictor import Predictor, margin, traced
 
 
 @traced

@@ -1,16 +1,19 @@
-"""The momentum iterative method (Dong et al., 2018), by CleverHans."""
+"""The momentum iterative method (Dong et al., 2018, https://arxiv.org/abs/1710.06081), by CleverHans."""
 
 import numpy as np
 from cleverhans.tf2.attacks.momentum_iterative_method import momentum_iterative_method
 
-from tfp_robust.attacks.objectives import cleverhans_arguments
+from tfp_robust.attacks.cleverhans import cleverhans_arguments
+from tfp_robust.core.attack import Attack
 from tfp_robust.core.options import Count, NonNegative, Positive, options
 from tfp_robust.core.predictor import Predictor
-from tfp_robust.core.threat import Attack, Threat
+from tfp_robust.core.threat import Threat
 
 
 @options
 class MIM(Attack):
+    """Steps along the sign of a running sum of gradients, from the clean image."""
+
     steps: Count = 10
     reach: Positive = 1.0  # the length of all steps together, in budgets
     decay: NonNegative = 1.0

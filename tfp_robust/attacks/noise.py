@@ -4,28 +4,34 @@ from typing import ClassVar
 
 import numpy as np
 
-from tfp_robust.attacks.objectives import query
+from tfp_robust.attacks.queries import query
+from tfp_robust.core.attack import Attempts, ResumableAttack
 from tfp_robust.core.options import Count, options
 from tfp_robust.core.predictor import Predictor
-from tfp_robust.core.threat import Attack, Threat
+from tfp_robust.core.regions import per_image
+from tfp_robust.core.threat import Threat
 
 
 @options
-class Noise(Attack):
+class Noise(ResumableAttack):
     """Keeps the most harmful of a few random directions."""
 
     tries: Count = 5
 
     uses_gradients: ClassVar[bool] = False
 
-    def __call__(
-        self, predictor: Predictor, images: np.ndarray, labels: np.ndarray, threat: Threat, *, seed: int = 0
-    ) -> np.ndarray:
-        rng, best, best_margin = np.random.default_rng(seed), images.copy(), np.full(len(images), np.inf)
-        for _ in range(self.tries):
-            direction = threat.unit(rng.standard_normal(images.shape, np.float32))
-            candidate = np.clip(images + threat.epsilon * direction, 0, 1)
-            margin = query(predictor, candidate, labels)
-            better = margin < best_margin
-            best[better], best_margin[better] = candidate[better], margin[better]
-        return best
+    @property
+    def effort(self) -> int:
+        return self.tries
+
+    def improve(
+        self, predictor: Predictor, attempts: Attempts, points: np.ndarray, threat: Threat, effort: int, seed: int
+    ) -> tuple[np.ndarray, np.ndarray]:
+        rng, best, best_gaps = np.random.default_rng(seed), points.copy(), np.full(len(points), np.inf)
+        for _ in range(effort):
+            change = per_image(attempts.budgets) * threat.unit(rng.random(points.shape, np.float32) - 0.5)
+            candidates = threat.project(attempts.images + change, attempts.images, attempts.budgets)
+            gaps = query(predictor, candidates, attempts.labels, goal=threat.goal)
+            better = gaps < best_gaps
+            best[better], best_gaps[better] = candidates[better], gaps[better]
+        return best, best_gaps

@@ -1,11 +1,12 @@
-"""RAND+FGSM (Tramèr et al., 2018)."""
+"""RAND+FGSM (Tramèr et al., 2018, https://arxiv.org/abs/1705.07204)."""
 
 import numpy as np
 
 from tfp_robust.attacks.fgsm import FGSM
+from tfp_robust.core.attack import Attack
 from tfp_robust.core.options import Share, options
 from tfp_robust.core.predictor import Predictor
-from tfp_robust.core.threat import Attack, Threat
+from tfp_robust.core.threat import Threat
 
 
 @options

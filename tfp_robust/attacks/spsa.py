@@ -1,4 +1,4 @@
-"""Simultaneous perturbation stochastic approximation (Uesato et al., 2018). It sees only scores."""
+"""SPSA (Uesato et al., 2018, https://arxiv.org/abs/1802.05666). It sees only scores."""
 
 import math
 from dataclasses import replace
@@ -8,12 +8,13 @@ import numpy as np
 from pydantic import Field
 
 from tfp_robust.attacks.adam import Adam
-from tfp_robust.attacks.objectives import look, query
+from tfp_robust.attacks.queries import query
 from tfp_robust.attacks.stopping import Remaining
 from tfp_robust.core.arrays import batches
+from tfp_robust.core.attack import Attack
 from tfp_robust.core.options import Count, Positive, options
 from tfp_robust.core.predictor import Predictor
-from tfp_robust.core.threat import Attack, Threat
+from tfp_robust.core.threat import Threat
 
 PARTS = 4
 """Into which a verdict cuts the queries of a step."""
@@ -64,7 +65,9 @@ class SPSA(Attack):
         part, (current, tried) = replace(self, queries=self.queries // parts), np.stack([images, images])
         gradient, total = np.zeros((2, *images.shape), np.float32)
         for turn in range(1, self.steps * parts + 1):
-            adam.keep(remaining.keep(look(predictor, tried[remaining.rows], labels[remaining.rows])[1]))
+            adam.keep(
+                remaining.keep(threat.goal.reached(query(predictor, tried[remaining.rows], labels[remaining.rows])))
+            )
             if not len(rows := remaining.rows):
                 break
             estimate = part.estimate(predictor, current[rows], labels[rows], rng) / parts

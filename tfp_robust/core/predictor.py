@@ -13,7 +13,11 @@ from tfp_robust.core.arrays import Array, batches, by_batch
 __all__ = ["Facts", "Predictor", "log_mean_probability", "summarize", "uncertainty"]
 
 
+UNCERTAINTY = ("entropy", "mutual_information", "variance")
+
+
 def check_images(images: Array) -> None:
+    """Raise a `ValueError` unless `images` are float32 in [0, 1]."""
     if images.dtype != np.float32 or not by_batch(lambda x: [0 <= x.min() <= x.max() <= 1], images).all():
         raise ValueError("images must be float32 in [0, 1]; tfp_robust.data.to_unit converts uint8")
 
@@ -27,6 +31,18 @@ def log_mean_probability(logits: tf.Tensor) -> tf.Tensor:
 def cross_entropy(labels: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
     """-log p of each label, and zero for a negative one: a void pixel."""
     return tf.where(labels < 0, 0.0, tf.nn.sparse_softmax_cross_entropy_with_logits(tf.maximum(labels, 0), logits))
+
+
+def split_scores(scores: tf.Tensor, labels: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    """From scores `[..., classes]`: the true class's score `[...]`, and all scores with that one set to -inf."""
+    is_true = tf.one_hot(labels, scores.shape[-1], True, False)
+    return tf.reduce_sum(tf.where(is_true, scores, 0.0), -1), tf.where(is_true, -np.inf, scores)
+
+
+def margin(scores: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
+    """The true class's score less the best other one, `[...]`: negative where the prediction is wrong."""
+    true, others = split_scores(scores, labels)
+    return true - tf.reduce_max(others, -1)
 
 
 def _entropy(log_probabilities: tf.Tensor) -> tf.Tensor:
@@ -121,10 +137,13 @@ class Predictor:
         return self._redraw(draws) if self._redraw else self
 
     def varies(self, images: Array) -> bool:
-        """Whether two passes differ by more than rounding. It is tried once, on the first images given."""
+        """Whether two passes differ by more than rounding on any image. It is tried once, on the first images given."""
         if self._varies is None:
-            first, second = (self.sample(tf.constant(images[:16]), tf.constant([i, i])) for i in range(2))
-            self._varies = not np.allclose(first, second, rtol=1e-5, atol=1e-5)
+            passes = (
+                [self.sample(tf.constant(images[rows]), tf.constant([i, i])) for i in range(2)]
+                for rows in batches(images)
+            )
+            self._varies = not all(np.allclose(one, other, rtol=1e-5, atol=1e-5) for one, other in passes)
         return self._varies
 
     def repeated(self, times: int) -> "Predictor":
@@ -136,10 +155,20 @@ class Predictor:
         return Predictor(sample, eager=self.eager, facts=self.facts, varies=self._varies)
 
     def reseed(self, seed: int) -> None:
+        """Start the stream of draws again, from `seed`."""
         self._stream.reset_from_seed(seed)
 
+    def next_seed(self) -> tf.Tensor:
+        """The stream's next seed, an int32 pair."""
+        return self._stream.uniform_full_int([2], tf.int32)
+
     def __call__(self, images: tf.Tensor) -> tf.Tensor:
-        return self.sample(tf.convert_to_tensor(images), self._stream.uniform_full_int([2], tf.int32))
+        """Logits `[draws, batch, ..., classes]` on fresh draws."""
+        return self.sample(tf.convert_to_tensor(images), self.next_seed())
+
+    def outputs(self, images: tf.Tensor) -> dict[str, tf.Tensor]:
+        """All that one pass gives: the `logits`, and behind a detector its `score`, `[batch]`."""
+        return {"logits": self(images)}
 
     def scores(self, images: tf.Tensor) -> tf.Tensor:
         """Log of the mean probability, `[batch, ..., classes]`."""
@@ -149,12 +178,18 @@ class Predictor:
     def _scores(self, images: tf.Tensor) -> tf.Tensor:
         return log_mean_probability(self(images))
 
+    def passes(self, images: Array) -> list[slice]:
+        """The images that `predict` shows the model together, and that may so share their draws."""
+        return batches(images)
+
     def predict(self, images: Array, *only: str) -> dict[str, np.ndarray]:
         """`summarize` for any number of images; or `only` some of its outputs, which saves time and memory."""
         check_images(images)
-        parts = [self._summary(images[rows], only=only) for rows in batches(images)]
+        parts = [self._summary(images[rows], only=only) for rows in self.passes(images)]
         return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
     @traced
     def _summary(self, images: tf.Tensor, *, only: tuple[str, ...]) -> dict[str, tf.Tensor]:
-        return {name: value for name, value in summarize(self(images)).items() if name in only or not only}
+        outputs = self.outputs(images)
+        summary = summarize(outputs.pop("logits")) | outputs
+        return {name: value for name, value in summary.items() if name in only or not only}

@@ -4,8 +4,8 @@ from typing import ClassVar
 
 import tensorflow as tf
 
-from tfp_robust.attacks.objectives import margin
 from tfp_robust.core.options import Count, options
+from tfp_robust.core.predictor import margin
 from tfp_robust.detectors.detector import Detector, Guard, beside
 from tfp_robust.models.vgg import VGG
 

@@ -2,18 +2,18 @@
 
 import abc
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
 import tensorflow as tf
 
+from tfp_robust.core.alarm import FALSE_ALARMS
 from tfp_robust.core.arrays import Array
-from tfp_robust.core.predictor import Predictor, check_images, log_mean_probability, traced
+from tfp_robust.core.goals import UnderAlarm
+from tfp_robust.core.predictor import Predictor
 from tfp_robust.data import Split
 from tfp_robust.models.network import Sample
-from tfp_robust.models.saving import FALSE_ALARMS
 from tfp_robust.models.vgg import VGG
 
 TOGETHER = 25
@@ -47,58 +47,50 @@ def noisy_copies(images: np.ndarray, most: float, seed: int) -> np.ndarray:
     return np.clip(images + noise, 0, 1).astype(np.float32)
 
 
-@traced
-def _look(joint: Predictor, images: tf.Tensor) -> tf.Tensor:
-    outputs = joint(images)
-    label = tf.argmax(log_mean_probability(outputs[..., :-1]), -1)
-    return tf.stack([tf.cast(label, tf.float32), outputs[0, :, -1]], axis=1)
+class Guard(Predictor):
+    """A predictor with a detector's `score`, whose alarm rings where that is above a threshold.
 
+    Args:
+        watch: gives the logits and the score from one pass.
+        goal: the alarm, as an attacker must stay under it. `calibrated` sets it.
+        of_sets: for a test of whole sets, a function from images and a seed to the p-values of sets drawn from them.
+    """
 
-@dataclass(frozen=True)
-class Guard:
-    """A classifier with an alarm, which rings where the score is above `threshold`."""
-
-    watch: Watch
-    threshold: float | None = None
-    spread: float = 1.0  # the standard deviation of harmless images' scores
-    noise: float = 0.0  # that of one image's score from call to call, near the threshold
-    of_sets: Callable[[np.ndarray, int], np.ndarray] | None = None  # from images and a seed to p-values of their sets
+    def __init__(
+        self,
+        watch: Watch,
+        goal: UnderAlarm | None = None,
+        of_sets: Callable[[np.ndarray, int], np.ndarray] | None = None,
+    ) -> None:
+        super().__init__(lambda images, seed: watch(images, seed)[0])
+        self.watch, self.goal, self.of_sets = watch, goal, of_sets
 
     @classmethod
     def silent(cls, sample: Sample) -> "Guard":
         """A classifier with no alarm."""
         return cls(lambda images, seed: (sample(images, seed), tf.zeros(tf.shape(images)[:1])))
 
-    @cached_property
-    def joint(self) -> Predictor:
-        """The logits with the score as one more column, which is how an attack gets both from one pass."""
+    @property
+    def threshold(self) -> float | None:
+        return self.goal.threshold if self.goal else None
 
-        def sample(images: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
-            logits, score = self.watch(images, seed)
-            return tf.concat([logits, tf.zeros_like(logits[..., :1]) + score[:, None]], axis=-1)
+    def outputs(self, images: tf.Tensor) -> dict[str, tf.Tensor]:
+        logits, score = self.watch(images, self.next_seed())
+        return {"logits": logits, "score": score}
 
-        return Predictor(sample)
-
-    def look(self, images: Array) -> tuple[np.ndarray, np.ndarray]:
-        """Each image's predicted class and its score."""
-        check_images(images)
-        parts = [_look(self.joint, images[start : start + TOGETHER]) for start in range(0, len(images), TOGETHER)]
-        labels, scores = np.concatenate(parts).T
-        return labels.astype(np.int64), scores
+    def passes(self, images: Array) -> list[slice]:
+        return [slice(start, start + TOGETHER) for start in range(0, len(images), TOGETHER)]
 
     def calibrated(self, harmless: np.ndarray, false_alarms: float = FALSE_ALARMS) -> "Guard":
         """The same, ringing on that share of these images. Neither the model nor the detector should have seen them."""
-        first, second = (self.look(harmless)[1] for _ in range(2))
-        near = first + second >= np.quantile(first + second, 1 - 2 * false_alarms)
-        noise = float(np.sqrt(np.mean(np.square(first - second)[near]) / 2))
-        return replace(
-            self, threshold=float(np.quantile(first, 1 - false_alarms)), spread=float(first.std()), noise=noise
-        )
+        first, second = (self.predict(harmless)["score"] for _ in range(2))
+        return Guard(self.watch, UnderAlarm.calibrated("score", first, second, false_alarms), self.of_sets)
 
     def alarm(self, images: Array) -> np.ndarray:
+        """Whether it rings on each of the `images`, float32 `[n, height, width, channels]` in [0, 1]."""
         if self.threshold is None:
             raise ValueError("this guard has no threshold yet: call calibrated()")
-        return self.look(images)[1] > self.threshold
+        return self.predict(images)["score"] > self.threshold
 
 
 class Detector(abc.ABC):
@@ -130,4 +122,5 @@ def beside(network: VGG, score: Callable[[tf.Tensor, list[tf.Tensor]], tf.Tensor
 
 
 def flat(images: tf.Tensor) -> tf.Tensor:
+    """`[batch, ...]` as `[batch, values]`."""
     return tf.reshape(images, [-1, images.shape[1:].num_elements()])

@@ -1,6 +1,5 @@
 """Detectors that compare images with the clean ones, by a Gaussian kernel."""
 
-from dataclasses import replace
 from typing import Annotated, ClassVar
 
 import numpy as np
@@ -84,4 +83,4 @@ class MMD(Detector):
         guard = beside(
             network, lambda images, _: -tf.reduce_logsumexp(-_squared_distances(flat(images), few) / width, 1)
         )
-        return replace(guard, of_sets=of_sets)
+        return Guard(guard.watch, of_sets=of_sets)

@@ -1,23 +1,39 @@
-"""Signs that an evaluation is wrong (Carlini et al., 2019; Pintor et al., 2022). One failure means distrust."""
+"""Signs that an evaluation is wrong. One failure means distrust.
 
-from collections.abc import Collection
+They are those of Carlini et al. (2019, https://arxiv.org/abs/1902.06705) and of Pintor et al. (2022,
+https://arxiv.org/abs/2106.09947).
+"""
+
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import tensorflow as tf
 
-from tfp_robust.attacks import Threat
-from tfp_robust.attacks.objectives import CrossEntropy, ascent
-from tfp_robust.catalog import WHITE_BOX, in_norm
-from tfp_robust.core.arrays import Array, batches
-from tfp_robust.evaluation.attacking import UNBOUNDED, Target
-from tfp_robust.evaluation.ledger import Ledger
-from tfp_robust.report.text import NORMS, budget
+from tfp_robust.attacks.losses import CrossEntropy
+from tfp_robust.attacks.queries import ascent
+from tfp_robust.attacks.suite import WHITE_BOX
+from tfp_robust.core.arrays import Array, batches, by_batch
+from tfp_robust.core.predictor import Predictor
+from tfp_robust.core.threat import UNBOUNDED, Threat
+from tfp_robust.core.units import NORMS, budget
+from tfp_robust.evaluation.outcomes import Outcomes
 
 TOLERANCE = 0.02
 """The share of the images that may show a sign. One image always may."""
 
+PIXEL_TOLERANCE = 0.05
+"""The same for a segmenter's pixels. More steps nearly always turn a few more of them."""
+
+ABOUT_THE_MODEL = {"accuracy", "softmax", "randomness", "batch"}
+"""Checks that no stronger attack could mend."""
+
+ABOUT_EFFORT = {"smaller", "doubled"}
+"""Checks that speak of too few steps, and not of hidden gradients."""
+
 Verdict = dict[str, Any]
+Families = Sequence[Sequence[Threat]]
 
 
 def _verdict(passed: bool | None, evidence: str, images: int | None = None) -> Verdict:
@@ -25,17 +41,29 @@ def _verdict(passed: bool | None, evidence: str, images: int | None = None) -> V
     return {"status": status, "images": images, "evidence": evidence}
 
 
-def _counted(count: int, total: int, evidence: str, advice: str) -> Verdict:
-    passed = count <= max(TOLERANCE * total, 1)
-    return _verdict(passed, evidence.format(f"{count} of {total} images") + ("" if passed else f"; {advice}"), count)
+def _counted(count: float, outcomes: Outcomes, evidence: str, advice: str) -> Verdict:
+    """`count` is in images. A frame counts by the share of its pixels."""
+    total = len(outcomes.labels)
+    if outcomes.labels.ndim > 1:
+        passed, amount, images = count <= PIXEL_TOLERANCE * total, f"{count / total:.1%} of the pixels", None
+    else:
+        passed, amount, images = count <= max(TOLERANCE * total, 1), f"{count:.0f} of {total} images", round(count)
+    return _verdict(bool(passed), evidence.format(amount) + ("" if passed else f"; {advice}"), images)
 
 
-def _beats_guessing(predicted: np.ndarray, labels: np.ndarray) -> Verdict:
+def _beats_guessing(outcomes: Outcomes) -> Verdict:
     """Cohen's kappa must be at least 0.2. A model that cannot classify has no robustness to measure."""
-    if len(set(labels)) == 1:
+    labels, clean = outcomes.labels, outcomes.clean
+    if labels.ndim > 1:
+        right, true, said = np.sum(clean.counts.tolist(), axis=0)
+    else:
+        classes = max(labels.max(), clean.label.max()) + 1
+        right, true, said = (
+            np.bincount(part, minlength=classes) for part in (labels[clean.correct], labels, clean.label)
+        )
+    if np.count_nonzero(true) == 1:
         return _verdict(None, "all images are of one class")
-    accuracy = np.mean(predicted == labels)
-    chance = sum(np.mean(predicted == label) * np.mean(labels == label) for label in np.unique(labels))
+    accuracy, chance = right.sum() / true.sum(), (true / true.sum()) @ (said / true.sum())
     passed = bool(accuracy - chance >= 0.2 * (1 - chance))
     advice = "" if passed else "; check the order of the classes and the normalization"
     return _verdict(passed, f"{accuracy:.1%} right when clean, against {chance:.1%} by guessing{advice}")
@@ -49,85 +77,108 @@ def _one_softmax(logits: np.ndarray) -> Verdict:
     return _verdict(True, f"the logits of an image span up to {np.ptp(logits, axis=-1).max():.3g}")
 
 
-def _fresh_noise(target: Target, images: Array, logits: np.ndarray) -> Verdict:
-    varies, several = target.deployed.varies(images), len(logits) > 1
+def _fresh_noise(model: Predictor, images: Array, logits: np.ndarray) -> Verdict:
+    varies, several = model.varies(images), len(logits) > 1
     alike = several and np.allclose(logits, logits[0], rtol=1e-5, atol=1e-5)
     if varies and alike:
         return _verdict(False, f"the {len(logits)} draws of a call are all the same; its noise is frozen")
     if varies:
         return _verdict(True, "two calls differ, so the model is judged as a random one")
-    if target.random:
+    if model.facts.random:
         return _verdict(False, "the model is meant to be random, but two calls give the same; its noise is frozen")
-    if several and target.random is None:
+    if several and model.facts.random is None:
         return _verdict(False, "every call gives the same draws; for an ensemble, say that the model is not random")
     return _verdict(True, "two calls give the same, so the model is judged as a deterministic one")
 
 
-def _ignores_the_batch(target: Target, images: Array) -> Verdict:
+def _ignores_the_batch(model: Predictor, images: Array) -> Verdict:
     """Batch normalization in training mode fails this, and so does noise that is fixed for each row of a batch."""
     few = images[batches(images)[0]][:16]
 
     def scores(batch: np.ndarray) -> np.ndarray:
-        return np.maximum(target.deployed.scores(tf.constant(batch)).numpy()[-len(few) :], -20)
+        return np.maximum(model.scores(tf.constant(batch)).numpy()[-len(few) :], -20)
 
     # The images of a call may share their draws, so it takes many calls to tell a shift from noise.
-    alone = np.stack([scores(few) for _ in range(12)])
-    joined = np.mean([scores(np.concatenate([np.zeros_like(few), few])) for _ in range(4)], axis=0)
+    calls = 4 if model.varies(images) else 1
+    alone = np.stack([scores(few) for _ in range(3 * calls)])
+    joined = np.mean([scores(np.concatenate([np.zeros_like(few), few])) for _ in range(calls)], axis=0)
     repeat, company = np.abs(alone - alone.mean(axis=0)).mean(), np.abs(joined - alone.mean(axis=0)).mean()
     passed = bool(company <= 4 * repeat + 0.01)
     advice = "" if passed else "; look for batch normalization in training mode, or for a fixed seed"
     return _verdict(passed, f"scores move by {company:.2g} in another batch and {repeat:.2g} on a repeat{advice}")
 
 
-def _gradients(target: Target, ledger: Ledger) -> Verdict:
-    images, labels = ledger.images, ledger.labels
-    gradients = (ascent(target.attacked, CrossEntropy(), images[rows], labels[rows])[1] for rows in batches(images))
-    count = sum(int(np.sum(~gradient.any(axis=(1, 2, 3)))) for gradient in gradients)
+def _gradients(attacked: Predictor, outcomes: Outcomes, threat: Threat) -> Verdict:
+    def lacking(images: np.ndarray, labels: np.ndarray) -> Any:
+        gradient = ascent(attacked, CrossEntropy(), images, labels, goal=threat.goal)[1]
+        return ~gradient.any(axis=(1, 2, 3)) & (labels.reshape(len(labels), -1) >= 0).any(axis=1)
+
+    count = by_batch(lacking, outcomes.images, outcomes.labels).sum()
     advice = "give logits rather than probabilities, and a gradient to any rounding or NumPy step"
-    return _counted(count, len(labels), "the gradient is zero or not finite on {}", advice)
+    return _counted(count, outcomes, "the gradient is zero or not finite on {}", advice)
 
 
-def _challenge(ledger: Ledger, ladders: dict[str, list[Threat]], names: Collection[str], who: str) -> Verdict:
+def _unbounded(outcomes: Outcomes) -> Verdict:
+    rows = outcomes.worst(UNBOUNDED, [*WHITE_BOX, "unbounded"])
+    left = rows.accuracy[rows.seen_correct].sum()  # a success that other draws undo is no failure
+    return _counted(left, outcomes, "APGD with no budget leaves {} right", "its gradients mislead")
+
+
+def _beside_white_box(
+    outcomes: Outcomes, families: Families, names: Collection[str]
+) -> Iterator[tuple[Threat, pd.DataFrame, pd.DataFrame]]:
+    """For each threat: the worst rows of the images that the white-box attacks left, without and with `names`.
+
+    Where those had a success already, another candidate would only bring another roll of the dice.
+    """
+    for threat in (threat for family in families for threat in family):
+        before, after = outcomes.worst(threat, WHITE_BOX), outcomes.worst(threat, [*WHITE_BOX, *names])
+        missed = before.seen_correct.to_numpy()
+        yield threat, before[missed], after[missed]
+
+
+def _challenge(outcomes: Outcomes, families: Families, names: Collection[str], who: str) -> Verdict:
     """How many more images fall once the attacks `names` join the white-box ones, at the budget where most do."""
     if not names:
         return _verdict(None, "there is no other model to transfer from")
-    gaps = {}
-    for norm, ladder in ladders.items():
-        white_box = [in_norm(name, norm) for name in WHITE_BOX]
-        for threat in ladder:
-            before = ledger.worst(threat, white_box)
-            after = ledger.worst(threat, [*white_box, *(in_norm(name, norm) for name in names)])
-            # Where APGD had a success already, another candidate would only bring another roll of the dice.
-            missed = before.seen_correct.to_numpy()
-            gaps[threat] = max(int(before.correct[missed].sum() - after.correct[missed].sum()), 0)
-    threat = max(gaps, key=gaps.__getitem__)
-    where = (
-        f" at {NORMS[threat.norm]} ε = {budget(threat.epsilon)}, its best budget" if gaps[threat] else " at any budget"
-    )
+    compared = _beside_white_box(outcomes, families, names)
+    gaps = {threat: max(before.accuracy.sum() - after.accuracy.sum(), 0) for threat, before, after in compared}
+    threat, where = max(gaps, key=gaps.__getitem__), "any budget"
+    if gaps[threat]:
+        where = f"{NORMS.get(threat.norm, threat.norm)} ε = {budget(threat.epsilon)}, its best budget"
     advice = "raise steps and gradient_draws, and look for hidden gradients"
-    return _counted(gaps[threat], len(ledger.labels), f"{who} breaks {{}} that APGD left{where}", advice)
+    return _counted(gaps[threat], outcomes, f"{who} breaks {{}} that APGD left at {where}", advice)
 
 
-def check(
-    target: Target, ledger: Ledger, ladders: dict[str, list[Threat]], transferred: Collection[str]
-) -> list[Verdict]:
-    """One verdict for each key of `catalog.CHECKS`."""
-    images, labels = ledger.images, ledger.labels
-    logits = target.deployed(tf.constant(images[batches(images)[0]])).numpy()
-    unbounded = ledger.worst(UNBOUNDED, [*WHITE_BOX, "unbounded"])
-    left = int((unbounded.correct & unbounded.seen_correct).sum())  # a success that other draws undo is no failure
+def check(outcomes: Outcomes, attacked: Predictor, families: Families, transferred: Collection[str]) -> list[Verdict]:
+    """One verdict for each check, once the suite has run on the model as `attacked` under these threats."""
+    model, images = outcomes.predictor, outcomes.images
+    logits = model(tf.constant(images[batches(images)[0]])).numpy()
     verdicts = {
-        "accuracy": _beats_guessing(ledger.clean.label.to_numpy(), labels),
+        "accuracy": _beats_guessing(outcomes),
         "softmax": _one_softmax(logits),
-        "randomness": _fresh_noise(target, images, logits),
-        "batch": _ignores_the_batch(target, images),
-        "gradients": _gradients(target, ledger),
-        "unbounded": _counted(left, len(labels), "APGD with no budget leaves {} right", "its gradients mislead"),
-        "one-step": _challenge(ledger, ladders, ["one-step"], "a single step"),
-        "smaller": _challenge(ledger, ladders, ["smaller"], "a smaller budget"),
-        "doubled": _challenge(ledger, ladders, ["doubled"], "doubling the steps and draws"),
-        "transfer": _challenge(ledger, ladders, transferred, "transfer from another model"),
-        "gradient-free": _challenge(ledger, ladders, ["square-direct"], "the gradient-free attack"),
-        "noise": _challenge(ledger, ladders, ["noise"], "random noise"),
+        "randomness": _fresh_noise(model, images, logits),
+        "batch": _ignores_the_batch(model, images),
+        "gradients": _gradients(attacked, outcomes, families[0][0]),
+        "unbounded": _unbounded(outcomes),
+        "one-step": _challenge(outcomes, families, ["one-step"], "a single step"),
+        "smaller": _challenge(outcomes, families, ["smaller"], "a smaller budget"),
+        "doubled": _challenge(outcomes, families, ["doubled"], "doubling the steps and draws"),
+        "transfer": _challenge(outcomes, families, transferred, "transfer from another model"),
+        "gradient-free": _challenge(outcomes, families, ["square-direct"], "the gradient-free attack"),
+        "noise": _challenge(outcomes, families, ["noise"], "random noise"),
     }
     return [{"check": name, **verdict} for name, verdict in verdicts.items()]
+
+
+def doubts(outcomes: Outcomes, families: Families) -> set[str]:
+    """The checks that call for stronger attacks: those of the attacks that failed, and a narrow gradient-free one.
+
+    That is narrow if, on a tenth of the images, queries alone got clearly nearer to an error than gradients did.
+    """
+    found = {verdict["check"] for verdict in outcomes.checks if verdict["status"] == "fail"} - ABOUT_THE_MODEL
+    for _, before, after in _beside_white_box(outcomes, families, ["square-direct", "noise"]):
+        nearer = (after.seen_margin.to_numpy() < 0.8 * before.seen_margin.to_numpy()) & (before.attack != "clean")
+        if nearer.sum() > max(0.1 * len(outcomes.labels), 1):
+            found.add("gradient-free")
+    return found

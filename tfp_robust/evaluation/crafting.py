@@ -7,15 +7,21 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfp_robust.attacks import Attack, MinimalAttack, Square, Threat
-from tfp_robust.attacks.objectives import unsaturated
+from tfp_robust.adapters.feed import Feed
+from tfp_robust.adapters.target import as_predictor
+from tfp_robust.attacks import Attack, DirectSquare, MinimalAttack, Square, Threat
+from tfp_robust.attacks.cleverhans import unsaturated
 from tfp_robust.core.arrays import Array, batches, collect
+from tfp_robust.core.plan import Plan
 from tfp_robust.core.predictor import Predictor, check_images, traced
+from tfp_robust.errors import explained
 from tfp_robust.files import derive_seed
 
 
 @dataclass(frozen=True)
 class AdversarialSet:
+    """What `craft` gives."""
+
     images: Any  # a NumPy array, or a lazy one if the clean images were
     zero_gradient: np.ndarray  # bool [n]: the plain cross-entropy's gradient at the clean image is zero or not finite
     no_gradient: np.ndarray  # bool [n]: it is so even without saturation, and the Square Attack stood in
@@ -36,6 +42,16 @@ def _lacks_gradient(predictor: Predictor, images: tf.Tensor, labels: tf.Tensor, 
         loss = tf.nn.sparse_softmax_cross_entropy_with_logits(labels, scores(images))
     size = tf.reduce_sum(tf.abs(tape.gradient(loss, images, unconnected_gradients="zero")), axis=[1, 2, 3])
     return (size == 0) | ~tf.math.is_finite(size)
+
+
+def predictor_of(model: Any, images: Array, labels: np.ndarray, feed: dict[str, Any]) -> Predictor:
+    """A predictor as it is, and any other model as an audit would deploy it under the options `feed`."""
+    check_images(images)
+    if isinstance(model, Predictor) and not feed:
+        return model
+    with explained():
+        chosen = Feed(**feed)
+    return as_predictor(model, images, labels, chosen).with_draws(Plan.draws)
 
 
 def search(
@@ -60,7 +76,7 @@ def search(
 
 def craft(
     attack: Attack,
-    predictor: Predictor,
+    predictor: Any,
     images: Array,
     labels: np.ndarray,
     threat: Threat,
@@ -68,13 +84,26 @@ def craft(
     seed: int = 0,
     found: Array | None = None,
     progress: Callable[[float], None] = lambda share: None,
+    **feed: Any,
 ) -> AdversarialSet:
-    """Attack `images` at their true `labels`. Given what `search` has `found`, only clip that to the budget.
+    """Attack `images` at their true `labels`, with all the attack's steps.
 
-    A gradient attack would leave an image without a gradient as it is, and it would pass for robust.
-    Such images go to the Square Attack instead, unless their labels are masks.
+    A gradient attack would leave an image without a gradient as it is, and it would pass for robust. Such images go to
+    the Square Attack instead, unless their labels are masks.
+
+    Args:
+        attack: what makes the images.
+        predictor: a `Predictor`, or any model that `tfp_robust.audit` takes.
+        images: float32 `[n, height, width, channels]` in [0, 1], at the model's size.
+        labels: `[n]`, in the order of the model's outputs; or masks `[n, height, width]`.
+        threat: what the attack may do.
+        seed: of the model's draws and the attack's noise.
+        found: what `search` has given. It is then only clipped to the budget.
+        progress: is told the share of the images that are done.
+        **feed: how the model is fed, as for `tfp_robust.audit`.
     """
-    check_images(images)
+    predictor = predictor_of(predictor, images, labels, feed)
+    gradient_free = Square() if threat.norm == "linf" else DirectSquare(queries=Square.queries)
     predictor.reseed(seed)
     zero_gradient, no_gradient = np.zeros(len(images), bool), np.zeros(len(images), bool)
 
@@ -89,7 +118,7 @@ def craft(
         else:
             made = np.array(x if stuck.all() else attack(predictor, x, y, threat, seed=batch_seed), np.float32)
         if stuck.any():
-            made[stuck] = Square()(predictor, x[stuck], y[stuck], threat, seed=batch_seed)
+            made[stuck] = gradient_free(predictor, x[stuck], y[stuck], threat, seed=batch_seed)
         threat.check(made, x)
         return made
 

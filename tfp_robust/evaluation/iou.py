@@ -25,6 +25,7 @@ def class_iou(total: np.ndarray) -> np.ndarray:
 
 
 def mean_iou(total: np.ndarray) -> np.ndarray:
+    """From summed counts, `[..., 3, classes]`, the mean over the classes that the masks hold, `[...]`."""
     ious = class_iou(total)
     return np.nansum(ious, axis=-1) / np.maximum(np.isfinite(ious).sum(axis=-1), 1)
 

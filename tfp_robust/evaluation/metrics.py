@@ -1,5 +1,7 @@
 """Figures from labels and images. Accuracies and rates are in per cent, distances in [0, 1] pixel units."""
 
+from typing import Any
+
 import numpy as np
 from sklearn.metrics import roc_auc_score
 
@@ -52,3 +54,16 @@ def auroc(positives: np.ndarray, negatives: np.ndarray) -> float:
     """The chance that a positive scores higher than a negative, with half for a tie."""
     truth = np.repeat([True, False], [len(positives), len(negatives)])
     return float(roc_auc_score(truth, np.concatenate([positives, negatives])))
+
+
+def alarm_rates(positives: np.ndarray, negatives: np.ndarray, threshold: float, attempts: int) -> dict[str, Any]:
+    """How an alarm fares, from the scores of the errors that some `attempts` caused and those of harmless images."""
+    return {
+        "attempts": attempts,
+        "positives": len(positives),
+        "auroc": auroc(positives, negatives) if len(positives) else None,
+        "detection": 100 * float(np.mean(positives > threshold)) if len(positives) else None,
+        "silent": 100 * int(np.sum(positives <= threshold)) / attempts if attempts else None,
+        "false_alarms": 100 * float(np.mean(negatives > threshold)),
+        "threshold": threshold,
+    }

@@ -13,12 +13,19 @@ from tfp_robust.attacks import Attack, MinimalAttack, Threat
 from tfp_robust.core.arrays import Array
 from tfp_robust.core.predictor import Predictor
 from tfp_robust.data import Split, to_unit
+from tfp_robust.evaluation import evaluate
 from tfp_robust.files import digest
 from tfp_robust.perturbations import perturb
 from tfp_robust.runner.training import Trainer
 
-View = tuple[Any, ...]
-"""A predictor, the kind of model that is in it, and whatever else tells it from other predictors of that model."""
+
+@dataclass(frozen=True)
+class Source:
+    """What an attack is made on: a `predictor` of the model `kind`, and what tells it from that model's others."""
+
+    predictor: Predictor
+    kind: str
+    key: object
 
 
 @dataclass(frozen=True)
@@ -39,7 +46,7 @@ class Repeat(Trainer):
     def perturbed(self, name: str) -> Condition:
         method, clean = self.settings.method(name), to_unit(self.scored.pixels)
         images = perturb(method, clean, self.seed("perturb", name))
-        key = self.key("perturb", name, method, self.clean(self.scored).key)
+        key = self.key("perturb", name, self.settings.method_key(name), self.clean(self.scored).key)
         return Condition(name, key, self.scored, images, evaluation.distances(images, clean))
 
     def adversarial(self, name: str, epsilon: float) -> Condition:
@@ -47,7 +54,8 @@ class Repeat(Trainer):
         attack, source, seed = self.settings.method(name), self.predictor(catalog.SOURCE), self.seed("attack", name)
         clean, labels, threat = to_unit(self.attacked.pixels), self.attacked.labels, Threat(epsilon=epsilon)
         # The key holds the CNN's weights, so a CNN that was trained again never meets sets made on another.
-        key = self.key("attack", name, attack, self.model(catalog.SOURCE).fingerprint, self.clean(self.attacked).key)
+        method, stem = self.settings.method_key(name), catalog.file_name(name)
+        key = self.key("attack", name, method, self.model(catalog.SOURCE).fingerprint, self.clean(self.attacked).key)
         facts: dict[str, Any] = {"source": catalog.SOURCE, "epsilon": epsilon}
         about = {"ids": self.attacked.ids, "labels": labels}
 
@@ -55,7 +63,7 @@ class Repeat(Trainer):
             found = None
             if isinstance(attack, MinimalAttack):
                 found = self.stored(
-                    f"adversarial/{name}-minimal-r{self.index}-{key}.npz",
+                    f"adversarial/{stem}-minimal-r{self.index}-{key}.npz",
                     lambda: (
                         about | {"images": evaluation.search(attack, source, clean, labels, seed=seed, progress=update)}
                     ),
@@ -64,7 +72,7 @@ class Repeat(Trainer):
                 facts |= evaluation.minimal_distances(found, clean, correct=before, fooled=~after)
             key = digest(key, epsilon)
             made = self.stored(
-                f"adversarial/{name}-{epsilon:.4g}-r{self.index}-{key}.npz",
+                f"adversarial/{stem}-{epsilon:.4g}-r{self.index}-{key}.npz",
                 lambda: (
                     about
                     | vars(
@@ -77,22 +85,28 @@ class Repeat(Trainer):
             facts |= {count: int(made[count].sum()) for count in ("zero_gradient", "no_gradient")}
         return Condition(name, key, self.attacked, made["images"], facts | evaluation.distances(made["images"], clean))
 
-    def crafted(
-        self, name: str, threat: Threat, predictor: Predictor, kind: str, *view: object, attack: Attack | None = None
-    ) -> Array:
-        """The set that the attack `name` makes on a `View`, or `attack` in its place. A minimal one has no ε."""
-        attack, seed = attack or self.settings.method(name), self.seed("attack", name)
-        clean, labels = to_unit(self.attacked.pixels), self.attacked.labels
+    def source(self, kind: str, draws: int, defense: str | None = None, **variant: Any) -> Source:
+        """The model `kind` with that many draws, perhaps behind a defense, or with parts left out by `variant`."""
+        predictor = self.model(kind).network.predictor(draws=1, **variant)
+        if defense:
+            method = self.settings.method(defense)
+            method.check(to_unit(self.attacked.pixels[:16]))
+            predictor = method(predictor)
+        key = draws, variant, defense and self.settings.method_key(defense)
+        return Source(predictor.with_draws(draws), kind, key)
+
+    def crafted(self, name: str, threat: Threat, source: Source, attack: Attack | None = None) -> Array:
+        """The set that the attack `name` makes on `source`, or that `attack` makes in its place."""
+        clean, labels, seed = to_unit(self.attacked.pixels), self.attacked.labels, self.seed("attack", name)
 
         def make() -> dict[str, Any]:
-            if isinstance(attack, MinimalAttack):
-                return {"images": evaluation.search(attack, predictor, clean, labels, seed=seed)}
-            return {"images": evaluation.craft(attack, predictor, clean, labels, threat, seed=seed).images}
+            method = attack or self.settings.method(name)
+            return {"images": evaluation.craft(method, source.predictor, clean, labels, threat, seed=seed).images}
 
-        key = self.key(
-            "attack", name, attack, threat, self.model(kind).fingerprint, view, self.clean(self.attacked).key
-        )
-        return self.stored(f"adversarial/{name}-on-{kind}-r{self.index}-{key}.npz", make)["images"]
+        inputs = attack or self.settings.method_key(name), threat, self.model(source.kind).fingerprint, source.key
+        key = self.key("attack", name, *inputs, self.clean(self.attacked).key)
+        stem = catalog.file_name(f"{name}-on-{source.kind}")
+        return self.stored(f"adversarial/{stem}-r{self.index}-{key}.npz", make)["images"]
 
     def condition(self, name: str, epsilon: float | None = None) -> Condition:
         if epsilon is not None:
@@ -103,15 +117,17 @@ class Repeat(Trainer):
         """What the model `kind` says of each image, on draws that nothing else has seen."""
 
         def predict() -> dict[str, np.ndarray]:
-            predictor = self.predictor(kind)
-            predictor.reseed(self.seed("score", kind, condition.name, condition.facts.get("epsilon")))
-            outputs = predictor.predict(condition.images)
-            kept = {name: outputs[name] for name in ("label", "entropy", "mutual_information")}
-            kept["confidence"] = outputs["probabilities"].max(axis=-1)
+            seed = self.seed("score", kind, condition.name, condition.facts.get("epsilon"))
+            clean = condition.clean
+            rows = evaluate(self.predictor(kind), to_unit(clean.pixels), clean.labels, seed=seed).judge(
+                condition.images
+            )
+            kept = {name: rows[name].to_numpy() for name in ("label", "entropy", "mutual_information", "confidence")}
             return kept | {"ids": condition.clean.ids, "true_label": condition.clean.labels}
 
         key = self.key("score", self.model(kind).fingerprint, self.settings.draws, condition.key)
-        return self.stored(f"outcomes/{kind}-{condition.name}-r{self.index}-{key}.npz", predict)
+        stem = catalog.file_name(f"{kind}-{condition.name}")
+        return self.stored(f"outcomes/{stem}-r{self.index}-{key}.npz", predict)
 
     def score(self, condition: Condition) -> list[dict[str, Any]]:
         """Each model's row of results.csv."""

@@ -13,7 +13,7 @@ from cleverhans.tf2.attacks import spsa as cleverhans_spsa
 from cleverhans.tf2.attacks.projected_gradient_descent import projected_gradient_descent
 from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
 
-from tfp_robust.attacks import PGD, SPSA, CarliniWagner, DeepFool, Square
+from tfp_robust.attacks import PGD, SPSA, CarliniWagner, DeepFool, DirectSquare
 from tfp_robust.models.network import Network
 from tfp_robust.studies.benchmark.race import Run, Side, in_batches
 
@@ -109,7 +109,7 @@ def carlini_wagner(model: Logits, ours: CarliniWagner) -> Iterator[Side]:
     yield Side("ART", "batch 1", run, share=0)
 
 
-def square(model: Logits, ours: Square, epsilon: float) -> Iterator[Side]:
+def square(model: Logits, ours: DirectSquare, epsilon: float) -> Iterator[Side]:
     settings = {"eps": epsilon, "max_iter": ours.queries, "p_init": ours.area, "batch_size": 256}
     yield Side("ART", "batch 256, stops early", by_art(evasion.SquareAttack, model, **settings))
 

@@ -11,10 +11,11 @@ import tensorflow as tf
 
 from tfp_robust import models
 from tfp_robust.attacks import SPSA, Attack, DirectSquare, MinimalAttack, Threat
-from tfp_robust.attacks.objectives import CrossEntropy, ascent
+from tfp_robust.attacks.losses import CrossEntropy
+from tfp_robust.attacks.queries import ascent
 from tfp_robust.catalog import HEADLINE, OURS
 from tfp_robust.core.predictor import Predictor, log_mean_probability
-from tfp_robust.core.threat import lengths
+from tfp_robust.core.threat import distance
 from tfp_robust.evaluation import search
 from tfp_robust.models.training import make_step
 from tfp_robust.runner.settings import Settings
@@ -61,7 +62,7 @@ class Tasks:
     def _minimal(self, attack: MinimalAttack, others: Iterable[Side]) -> Race:
         def median(images: np.ndarray, labels: np.ndarray, made: np.ndarray) -> float:
             """Over the images that were right, with a failure as infinitely far."""
-            found = np.where(self._right(made, labels), np.inf, lengths(made - images, "l2"))
+            found = np.where(self._right(made, labels), np.inf, distance(made, images, "l2"))
             right = self._right(images, labels)
             return float(np.median(found[right])) if right.any() else np.nan
 

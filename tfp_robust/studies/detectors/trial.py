@@ -4,22 +4,23 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from tfp_robust import catalog, evaluation
-from tfp_robust.attacks import Attack, CarliniWagner, MinimalAttack, Threat
-from tfp_robust.core.predictor import Predictor
+from tfp_robust.attacks import APGD, Attack, CarliniWagner, MinimalAttack, Threat
+from tfp_robust.core.alarm import FALSE_ALARMS
+from tfp_robust.core.plan import Plan
+from tfp_robust.core.threat import UNBOUNDED, distance
 from tfp_robust.data import Split, to_unit
 from tfp_robust.detectors.detector import Examples, Guard, noisy_copies
-from tfp_robust.detectors.evasion import Evading
-from tfp_robust.detectors.scoring import Outcome, Scorer, harmless
 from tfp_robust.errors import InputError
 from tfp_robust.files import write_sheet
-from tfp_robust.models.saving import FALSE_ALARMS
 from tfp_robust.report.stored import SAMPLES
 from tfp_robust.runner.records import Update, store
 from tfp_robust.runner.repeat import Repeat
+from tfp_robust.studies.detectors.scoring import Detection, harmless
 
-RECIPE = 1
+RECIPE = 2
 """Raise it by hand when a change to the code changes what this study gives."""
 
 DEFEATED = 50
@@ -40,6 +41,7 @@ def _next(repeat: Repeat) -> Repeat:
 
 
 def substitute(repeat: Repeat, kind: str) -> None:
+    """The job that trains the limited attacker's copy of the model `kind`."""
     _next(repeat).model(kind)
 
 
@@ -70,12 +72,14 @@ def _examples(repeat: Repeat, kind: str) -> Examples:
         return {"images": made[before & ~after]}
 
     key = repeat.key("attack", RECIPE, attacks, threat, repeat.model(kind).fingerprint, repeat.clean(chosen).key)
-    adversarial = repeat.stored(f"adversarial/examples-{kind}-r{repeat.index}-{key}.npz", make)["images"]
+    adversarial = repeat.stored(f"adversarial/examples-{catalog.file_name(kind)}-r{repeat.index}-{key}.npz", make)[
+        "images"
+    ]
     return Examples(clean, chosen.labels, noisy, np.asarray(adversarial), train)
 
 
 def _draws(settings: Any, kind: str) -> int:
-    return settings.draws if catalog.MODELS[kind].convolutions == "point" else settings.fbnn_draws
+    return settings.fbnn_draws if catalog.model(kind).convolutions in ("flipout", "bbb") else settings.draws
 
 
 def _guard(repeat: Repeat, name: str, kind: str, false_alarms: float) -> Guard:
@@ -87,12 +91,13 @@ def _guard(repeat: Repeat, name: str, kind: str, false_alarms: float) -> Guard:
     guard = detector.fit(repeat.model(kind).network, examples, draws=draws, seed=repeat.seed("fit", name))
     if not detector.rings:
         return guard
-    guard.joint.reseed(repeat.seed("calibrate", name))
+    guard.reseed(repeat.seed("calibrate", name))
     clean, noisy = _with_noise(repeat, repeat.validation.sample(settings.clean_images, 0), "validation")
     return guard.calibrated(np.concatenate([clean, harmless(guard, clean, noisy)]), false_alarms)
 
 
 def judge(repeat: Repeat, name: str, kind: str, record: str) -> None:
+    """The job that writes the `record` of the detector `name` on the model `kind`."""
     store(repeat, f"{name} on {kind}", record, lambda update: _Trial(repeat, name, kind).run(record, update))
 
 
@@ -102,80 +107,75 @@ class _Trial:
         self.settings: Any = repeat.settings
         self.guard, self.cw = _guard(repeat, name, kind, FALSE_ALARMS), self.settings.method("cw")
         self.images, self.labels = to_unit(repeat.attacked.images), repeat.attacked.labels
+        self.threat, seed = Threat(epsilon=self.settings.epsilons[0]), repeat.seed("judge", name)
+        plan = Plan(steps=self.cw.steps, queries=2 * self.cw.steps)
+        self.outcomes = evaluation.evaluate(self.guard, self.images, self.labels, [self.threat], plan=plan, seed=seed)
         self.negatives = _with_noise(repeat, repeat.scored, "test")
-        self.scorer = Scorer(self.guard, self.images, self.labels, *self.negatives, repeat.seed("judge", name))
+        self.detection = Detection(self.guard, self.outcomes, *self.negatives, seed)
         self.push_on = self.settings.method(name).wants_confidence
 
-    def _unknowing(self, name: str, predictor: Predictor, draws: int, attack: Attack | None = None) -> Outcome:
-        threat = Threat(epsilon=self.settings.epsilons[0])
-        made = self.repeat.crafted(name, threat, predictor, self.kind, draws, attack=attack)
-        return self.scorer.judge(np.asarray(made))
+    def _unknowing(self, name: str, draws: int = FEW_DRAWS, attack: Attack | None = None) -> np.ndarray:
+        threat = self.threat if name == "fgsm" else UNBOUNDED
+        return np.asarray(self.repeat.crafted(name, threat, self.repeat.source(self.kind, draws), attack))
 
-    def _plain(self) -> Outcome:
-        """C&W that knows of no alarm, but sees the model's draws as the one that does."""
-        draws = _draws(self.settings, self.kind)
-        silent = Guard.silent(self.repeat.model(self.kind).predictor(draws=draws).sample)
-        return self._unknowing("cw", silent.joint, draws, Evading.of(self.cw, silent, push_on=False))
-
-    def _knowing(self, guard: Guard, push_on: bool, *attempts: CarliniWagner) -> np.ndarray:
+    def _knowing(self, guard: Guard, push_on: bool, *attempts: Attack, within: Threat = UNBOUNDED) -> np.ndarray:
         """Each of the `attempts` gets the images that the earlier ones failed on, and so left as they were."""
-        made, joint = self.images.copy(), replace(guard).joint  # a stream of its own, and not the judge's
-        rows = np.flatnonzero(self.scorer.right)
+        threat = replace(within, goal=replace(guard.goal, push_on=push_on)) if guard.goal else within
+        made, rows = self.images.copy(), np.flatnonzero(self.detection.right)
         for attempt in attempts:
             if len(rows):
-                attack, seed = (
-                    Evading.of(attempt, guard, push_on=push_on),
-                    self.repeat.seed("evade", self.name, attempt),
-                )
-                made[rows] = evaluation.search(attack, joint, self.images[rows], self.labels[rows], seed=seed)
+                seed = self.repeat.seed("evade", self.name, attempt)
+                made[rows] = evaluation.craft(
+                    attempt, guard, self.images[rows], self.labels[rows], threat, seed=seed
+                ).images
                 rows = rows[(made[rows] == self.images[rows]).all(axis=(1, 2, 3))]
         return made
 
-    def _perfect(self, *others: Outcome) -> Outcome:
+    def _perfect(self, *others: np.ndarray) -> np.ndarray:
         """Who has the alarm can try it, and sends the nearest image that gets through most often."""
         bolder = replace(self.cw, learning_rate=5 * self.cw.learning_rate, initial_constant=1.0)
-        ways = {self.push_on, self.push_on and self.guard.joint.varies(self.images)}  # both, where that is cheap
-        tried = [
-            *(self._knowing(self.guard, way, self.cw, bolder) for way in sorted(ways)),
-            *(o.images for o in others),
-        ]
-        looks = [[self.scorer.judge(made) for _ in range(TRIES)] for made in tried]
-        merit = np.array([sum(TRIES * 2 * look.evaded + look.fooled for look in own) for own in looks])
-        nearest = np.where(merit == merit.max(axis=0), [own[0].l2 for own in looks], np.inf).argmin(axis=0)
-        return self.scorer.judge(np.stack(tried)[nearest, np.arange(len(nearest))])
+        ways = {self.push_on, self.push_on and self.guard.varies(self.images)}  # both, where that is cheap
+        tried = [self._knowing(self.guard, way, self.cw, bolder) for way in sorted(ways)]
+        tried += [self._knowing(self.guard, self.push_on, APGD(steps=self.cw.steps), within=self.threat), *others]
+        judged = [[self.detection.judge(made) for _ in range(TRIES)] for made in tried]
+        merit = np.array([sum(TRIES * 2 * rows.evaded + rows.fooled for rows in tries) for tries in judged])
+        nearest = np.where(merit == merit.max(axis=0), [tries[0].l2 for tries in judged], np.inf).argmin(axis=0)
+        return np.stack(tried)[nearest, np.arange(len(nearest))]
 
-    def _limited(self) -> tuple[Outcome, float]:
+    def _limited(self) -> tuple[np.ndarray, float]:
         """The attack on a substitute, and the share of the images on which it got through there."""
         copy = _guard(_next(self.repeat), self.name, self.kind, CAUTIOUS_ALARMS)
         attempts = (replace(self.cw, confidence=self.settings.confidence / part) for part in (1, 2, 4))
         made = self._knowing(copy, self.push_on, *attempts)
         changed = (made != self.images).any(axis=(1, 2, 3))
-        return self.scorer.judge(made), 100 * changed.sum() / max(self.scorer.right.sum(), 1)
+        return made, 100 * changed.sum() / max(self.detection.right.sum(), 1)
 
     def run(self, record: str, update: Update) -> dict[str, Any]:
-        scorer, settings, kind = self.scorer, self.settings, self.kind
-        rates = {f"false_alarms_{which}": scorer.rings(scores) for which, scores in scorer.negatives.items()}
-        right = self.guard.look(self.negatives[0])[0] == self.repeat.scored.labels
+        detection, settings, kind = self.detection, self.settings, self.kind
+        rates = {f"false_alarms_{which}": detection.rings(scores) for which, scores in detection.negatives.items()}
+        right = self.guard.predict(self.negatives[0])["label"] == self.repeat.scored.labels
         rows: list[dict[str, Any]] = [{"condition": "clean", "n": len(right), "accuracy": 100 * right.mean(), **rates}]
-        bare, best = (self.repeat.model(kind).predictor(draws=FEW_DRAWS), FEW_DRAWS), self._plain()
-        plain = np.where(best.l2 > 0, best.l2, np.nan)  # C&W leaves an image as it is where it fails
+        best = self._unknowing("cw", _draws(settings, kind))  # it sees as many draws as the attacker who knows
+        distances = distance(best, self.images, "l2")
+        plain = np.where(distances > 0, distances, np.nan)  # C&W leaves an image as it is where it fails
 
-        def add(condition: str, knowledge: str, outcome: Outcome, **more: object) -> None:
-            about = {"condition": condition, "knowledge": knowledge, "source": kind, **more}
-            rows.append(about | scorer.row(outcome, plain if condition == "cw" else None))
+        def add(condition: str, knowledge: str, made: np.ndarray, **more: object) -> pd.DataFrame:
+            judged, about = detection.judge(made), {"condition": condition, "knowledge": knowledge, "source": kind}
+            rows.append(about | more | detection.row(made, judged, plain if condition == "cw" else None))
             update(len(rows) / 7)
+            return judged
 
-        add("fgsm", "zero", self._unknowing("fgsm", *bare), epsilon=settings.epsilons[0])
-        add("jsma", "zero", self._unknowing("jsma", *bare))
-        add("cw", "zero", best, confidence=self.cw.confidence)
+        add("fgsm", "zero", self._unknowing("fgsm"), epsilon=settings.epsilons[0])
+        add("jsma", "zero", self._unknowing("jsma"))
+        shown = add("cw", "zero", best, confidence=self.cw.confidence)
         defeated = (rows[-1]["evasion"] or 0) >= DEFEATED
-        confident = self._unknowing("cw", *bare, replace(self.cw, confidence=settings.confidence))
+        confident = self._unknowing("cw", attack=replace(self.cw, confidence=settings.confidence))
         add("cw", "zero", confident, confidence=settings.confidence)
         if settings.thorough or self.name in catalog.UNCERTAINTY or not defeated:
-            add("cw", "perfect", best := self._perfect(best, confident), confidence=self.cw.confidence)
+            shown = add("cw", "perfect", best := self._perfect(best, confident), confidence=self.cw.confidence)
             transferred, there = self._limited()
             about = {"source": f"{kind}-substitute", "confidence": settings.confidence, "source_evasion": there}
             add("cw", "limited", transferred, **about)
-        write_sheet(settings.report_folder / record, [self.images[:SAMPLES], best.images[:SAMPLES]])
-        about = {"model": kind, "detector": self.name, "threshold": scorer.threshold}
-        return about | {"evaded": best.evaded[:SAMPLES].tolist(), "rows": rows}
+        write_sheet(settings.report_folder / record, [self.images[:SAMPLES], best[:SAMPLES]])
+        about = {"model": kind, "detector": self.name, "threshold": detection.threshold}
+        return about | {"evaded": shown.evaded[:SAMPLES].tolist(), "rows": rows, "checks": self.outcomes.checks}

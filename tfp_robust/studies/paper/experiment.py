@@ -81,7 +81,7 @@ class Record:
 
     def score(self, condition: Condition) -> None:
         self._rows += self._repeat.score(condition)
-        self.illustrate(condition, "attacks" if condition.name in catalog.ATTACKS else "perturbations")
+        self.illustrate(condition, "attacks" if condition.name in self._repeat.settings.attacks else "perturbations")
 
     def illustrate(self, condition: Condition, grid: str) -> None:
         images = condition.images[:SAMPLES]

@@ -1,0 +1,150 @@
+"""Many budgets and rival classes for the price of a few: short runs for all, and long ones for those that come close.
+
+This is successive halving (Jamieson and Talwalkar, 2016, https://arxiv.org/abs/1502.07943), with a cut that follows
+what the longer runs are seen to gain on the model at hand.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import count
+
+import numpy as np
+import pandas as pd
+
+from tfp_robust.attacks.queries import query, ranked_rivals
+from tfp_robust.core.arrays import batches, by_batch
+from tfp_robust.core.attack import Attempts, ResumableAttack
+from tfp_robust.core.predictor import Predictor
+from tfp_robust.core.threat import Threat
+
+FEWEST = 12
+"""The attempts nearest to the goal that always go on to the next round. They show what that round can gain."""
+
+SAFETY = 1.5
+"""An attempt goes on if this many times the gain of the most improved others would take it to the goal."""
+
+MOST_IMPROVED = 0.9
+"""The quantile of the gains that stands for the most improved."""
+
+TYPICAL = 0.5
+"""Gains and gaps are measured by an attempt's own progress plus this share of the median, since its own may be none."""
+
+Submit = Callable[[np.ndarray, np.ndarray, Threat], np.ndarray]
+"""Hands the judge candidates for some images, by their numbers, within a threat. Says which of them succeed."""
+
+
+@dataclass(frozen=True)
+class Round:
+    """One run of an attack on the attempts that are left."""
+
+    predictor: Predictor
+    effort: int  # steps or queries
+    rivals: int = 0  # the most that an image keeps; 0 for an attack that aims at none
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """An attack in `rounds` of rising effort. If `exhaustive`, every image that is left gets every round."""
+
+    attack: ResumableAttack
+    rounds: Sequence[Round]
+    exhaustive: bool = False
+
+
+class Halving:
+    """Attacks each image at its own budget, and again at the next smaller one for as long as that succeeds.
+
+    A failure costs every step and a success only a few, so an image pays for one failure among all budgets.
+
+    Args:
+        schedule: the attack and its rounds.
+        images, labels: `[n, height, width, channels]`, and `[n]` or masks.
+        threats: those of one region and goal, by rising budget.
+        levels: `[n]`, the place in `threats` at which each image starts.
+        submit: the judge.
+        seed: of the attack's noise.
+    """
+
+    def __init__(
+        self,
+        schedule: Schedule,
+        images: np.ndarray,
+        labels: np.ndarray,
+        threats: Sequence[Threat],
+        levels: np.ndarray,
+        submit: Submit,
+        seed: int,
+    ) -> None:
+        self.schedule, self.images, self.labels, self.threats, self.submit = schedule, images, labels, threats, submit
+        self.levels, self.seeds, self.budgets = levels.copy(), count(seed), np.array([t.epsilon for t in threats])
+        first = schedule.rounds[0]
+        rivals, behind = np.full((len(images), 1), -1), np.zeros((len(images), 1))
+        if first.rivals:
+            rivals = by_batch(lambda *batch: ranked_rivals(first.predictor, *batch)[:, : first.rivals], images, labels)
+            scores = np.take_along_axis(by_batch(first.predictor.scores, images), rivals, axis=1)
+            behind = scores[:, :1] - scores
+        # From here on, arrays have a row for each attempt: an image with one of its rivals.
+        self.image, self.rivals = np.repeat(np.arange(len(images)), rivals.shape[1]), rivals.ravel()
+        self.likeliest = (rivals == rivals[:, :1]).ravel()
+        clean = by_batch(partial(query, first.predictor, goal=threats[0].goal), images, labels)
+        self.clean_gaps = (clean[:, None] + behind).ravel()
+        self.gaps = self.clean_gaps.copy()
+        self.points = schedule.attack.start(self._attempts(np.arange(len(self.image))), threats[0], next(self.seeds))
+
+    def run(self) -> None:
+        """Submit all that the rounds find."""
+        self._rounds(np.arange(len(self.image)), self.schedule.rounds)
+
+    def _rounds(self, rows: np.ndarray, rounds: Sequence[Round]) -> None:
+        """Give these attempts the first round, and the promising ones the others."""
+        this, later = rounds[0], rounds[1:]
+        fallen = self._open(rows)
+        while len(fallen):
+            fallen = self._open(self._attack(fallen, this, last=not later))
+        if not later:
+            return
+        rows = self._open(rows)
+        progress = np.maximum(self.clean_gaps[rows] - self.gaps[rows], 0)
+        scales = progress + TYPICAL * np.median(progress if len(rows) else 0) + 1e-12
+        needed = np.maximum(self.gaps[rows], 0) / scales
+        kept = self._nearest(rows, needed, later[0].rivals)
+        rows, scales, needed = rows[kept], scales[kept], needed[kept]
+        levels, gaps = self.levels[self.image[rows]], self.gaps[rows]
+        done, admitted = 0, len(rows) if self.schedule.exhaustive else min(FEWEST, len(rows))
+        while admitted > done:
+            self._rounds(rows[done:admitted], later)
+            gains = np.where(self.levels[self.image[rows]] < levels, needed, (gaps - self.gaps[rows]) / scales)
+            done, admitted = admitted, int(np.sum(needed <= SAFETY * np.quantile(gains[:admitted], MOST_IMPROVED)))
+
+    def _attack(self, rows: np.ndarray, this: Round, *, last: bool) -> np.ndarray:
+        """One run at each image's budget. Gives the attempts of the images that fell to it."""
+        threat = self.threats[self.levels[self.image[rows]].max()]
+        for batch in (
+            rows[part] for part in batches(np.broadcast_to(self.images[0], (len(rows), *self.images.shape[1:])))
+        ):
+            attempts = self._attempts(batch)
+            start = threat.project(self.points[batch], attempts.images, attempts.budgets)
+            self.points[batch], self.gaps[batch] = self.schedule.attack.improve(
+                this.predictor, attempts, start, threat, this.effort, next(self.seeds)
+            )
+        best = rows[pd.Series(self.gaps[rows]).fillna(np.inf).groupby(self.image[rows]).idxmin()]
+        falls = self.submit(self.image[best], self.points[best], threat)
+        if not last and this.predictor.varies(self.images):  # it may have been luck, and a later round can make sure
+            falls = falls & threat.goal.reached(self.gaps[best])
+        self.levels[self.image[best[falls]]] -= 1
+        return rows[np.isin(self.image[rows], self.image[best[falls]])]
+
+    def _attempts(self, rows: np.ndarray) -> Attempts:
+        image = self.image[rows]
+        return Attempts(self.images[image], self.labels[image], self.rivals[rows], self.budgets[self.levels[image]])
+
+    def _open(self, rows: np.ndarray) -> np.ndarray:
+        """Those whose images have not yet fallen at the smallest budget."""
+        return rows[self.levels[self.image[rows]] >= 0]
+
+    def _nearest(self, rows: np.ndarray, needed: np.ndarray, rivals: int) -> np.ndarray:
+        """Places in `rows` by rising need, with at most `rivals` for an image besides its likeliest."""
+        order = np.argsort(needed, kind="stable")
+        ranks = pd.Series(order).groupby(self.image[rows[order]]).cumcount().to_numpy()
+        return order[(ranks < rivals) | self.likeliest[rows[order]]]

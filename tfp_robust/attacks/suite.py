@@ -1,0 +1,115 @@
+"""The attacks that every direct evaluation runs."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from tfp_robust.attacks.apgd import APGD
+from tfp_robust.attacks.direct_square import DirectSquare
+from tfp_robust.attacks.halving import Round, Schedule
+from tfp_robust.attacks.losses import CrossEntropy, EveryDraw, Loss, Margin
+from tfp_robust.attacks.momentum import Momentum
+from tfp_robust.attacks.noise import Noise
+from tfp_robust.core.arrays import Array
+from tfp_robust.core.attack import ResumableAttack
+from tfp_robust.core.goals import UnderAlarm, WrongPixels
+from tfp_robust.core.plan import Plan
+from tfp_robust.core.predictor import Predictor
+from tfp_robust.core.threat import UNBOUNDED, Threat
+
+WHITE_BOX = ("apgd-ce", "apgd-margin", "targeted")
+"""The stages whose result the others put to the test. Whatever any stage finds counts towards the worst case."""
+
+REPORTED = ("noise", "square-direct", "apgd-ce", "apgd-margin")
+"""The stages that start afresh, so that each one's own accuracy can be told."""
+
+FEWEST_STEPS = 3
+"""A shorter run says too little about an image to drop it."""
+
+FEW_DRAWS = 3
+"""Behind a gradient in the early rounds."""
+
+RIVAL_ROUNDS = ((0.0, 20), (0.08, 4), (0.25, 2), (0.8, 1), (2.0, 1))
+"""For each round of the targeted attack: its steps as a multiple of the plan's, and the rivals that an image keeps."""
+
+
+EVASION_ROUNDS = ((0.1, 3), (0.6, 1))
+
+
+@dataclass(frozen=True)
+class Stage:
+    """One attack of the suite, under `threats` of one region and goal, by rising budget.
+
+    An image starts at the largest budget at which this attack and those that it comes `after` have failed on it, or
+    `lower` budgets under that. It goes on to the next smaller one after a success, or with `every_budget` in any case.
+    """
+
+    name: str
+    schedule: Schedule
+    threats: Sequence[Threat]
+    after: Sequence[str] = WHITE_BOX
+    lower: int = 0
+    every_budget: bool = False
+
+
+def suite(
+    model: Predictor, threats: Sequence[Threat], plan: Plan, images: Array, *, thorough: bool = False
+) -> Iterator[Stage]:
+    """The stages for `threats` of one region and goal, by rising budget.
+
+    The clean `images` show whether the model is random. A `thorough` suite follows one whose checks raised a doubt. It
+    goes on from there, and gives every image that is left the long runs of the gradient attacks.
+    """
+    seen, few = model.with_draws(plan.gradient_draws), model.with_draws(min(plan.gradient_draws, FEW_DRAWS))
+    goal, steps = threats[0].goal, plan.steps
+    pixels = isinstance(goal, WrongPixels)  # a frame always has more to lose, so none is dropped
+    afresh = WHITE_BOX if thorough or pixels else ()
+
+    def schedule(attack: ResumableAttack, *shares: float, on: Predictor = seen) -> Schedule:
+        """Short rounds of these shares of its effort, and then a whole run."""
+        efforts = [] if pixels else [math.ceil(share * attack.effort) for share in shares]
+        early = [Round(few, max(effort, FEWEST_STEPS)) for effort in efforts if attack.effort > 2 * FEWEST_STEPS]
+        return Schedule(attack, [*early, Round(on, attack.effort)], thorough and attack.uses_gradients)
+
+    def targeted(loss: Loss, rounds: Sequence[tuple[float, int]], early: Predictor, late: Predictor) -> Schedule:
+        made = [Round(early if share < 0.5 else late, max(round(share * steps), 1), kept) for share, kept in rounds]
+        return Schedule(Momentum(loss=loss), made, thorough)
+
+    if isinstance(goal, UnderAlarm):
+        deployed = model.with_draws(plan.draws)  # the scores depend on the number of draws
+        yield Stage(f"evade-{goal.score}", targeted(Margin(), EVASION_ROUNDS, deployed, deployed), threats)
+        return
+    for name, loss in {"apgd-ce": CrossEntropy(), "apgd-margin": Margin()}.items():
+        yield Stage(name, schedule(APGD(steps=steps, loss=loss), 0.06), threats, afresh, every_budget=pixels)
+    if not pixels:
+        if len(seen(images[:1])) > 1:
+            yield Stage("targeted", targeted(EveryDraw(), RIVAL_ROUNDS, few, seen), threats)
+        yield Stage("targeted", targeted(Margin(), RIVAL_ROUNDS, few, seen), threats)
+    yield Stage("square-direct", schedule(DirectSquare(queries=plan.queries), 0.04, 0.2), threats, afresh)
+    yield Stage("noise", schedule(Noise()), threats, afresh)
+    yield Stage("one-step", schedule(APGD(steps=1)), threats)
+    if threats[0].norm == "linf":
+        doubled = model.with_draws(2 * plan.gradient_draws)
+        if doubled is seen and seen.varies(images):
+            doubled = seen.repeated(2)
+        yield Stage("smaller", schedule(APGD(steps=steps), 0.06), threats, lower=1)
+        yield Stage("doubled", schedule(APGD(steps=2 * steps), 0.06, on=doubled), threats)
+        yield Stage("unbounded", schedule(APGD(steps=steps, random_start=False)), [replace(UNBOUNDED, goal=goal)])
+
+
+def confident(model: Predictor, threat: Threat, plan: Plan) -> Stage:
+    """APGD that goes on past the boundary. One that stops there would leave the model unsure, and flatter an alarm."""
+    attack = APGD(steps=max(plan.steps // 5, min(plan.steps, 10)), stop=False)
+    rounds = [Round(model.with_draws(plan.gradient_draws), attack.steps)]
+    return Stage("confident", Schedule(attack, rounds), [threat], every_budget=True)
+
+
+def describe(plan: Plan) -> str:
+    """The suite in words, for a report."""
+    return (
+        f"Each model meets APGD with two losses (up to {plan.steps} steps), a targeted attack on its "
+        f"{RIVAL_ROUNDS[0][1]} likeliest wrong classes, the Square Attack (up to {plan.queries:,} queries) and random "
+        "noise. An image is attacked at the largest budget first, and then at each smaller one until the attack fails. "
+        "Long runs go to the images that short ones bring near an error. If a check raises a doubt, the attacks run "
+        "again with more effort."
+    )

@@ -1,0 +1,163 @@
+"""What a model says of every candidate, with the draws that choose kept apart from the draws that judge."""
+
+import math
+from collections.abc import Collection, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from tfp_robust.core.arrays import Array, batches, take
+from tfp_robust.core.goals import UnderAlarm
+from tfp_robust.core.predictor import Predictor, margin
+from tfp_robust.core.regions import REGIONS
+from tfp_robust.core.threat import Threat, distance
+from tfp_robust.evaluation import iou
+
+CLEAR_ERROR = 1.0
+"""The margin by which a random model must be wrong before an image counts as broken for good."""
+
+BROKEN_FRAME = 0.05
+"""The share of right pixels up to which a frame counts as broken."""
+
+SAMPLED_PIXELS = 1200
+"""About the most pixels of a frame whose uncertainty is kept."""
+
+
+class Outcomes:
+    """The result of `evaluate`: one row for each image, threat and attack, and the `checks`.
+
+    A row has the `image`'s number, the `attack`, its threat's `norm` and `epsilon`, the change's size in each region,
+    the predicted `label`, whether it is `correct`, its `margin`, and the scores of uncertainty. A candidate is shown
+    to a random model twice. Columns that start with `seen_` come from the first time, and may steer an attack or a
+    choice. The others come from the second, and are only ever counted. The candidates themselves are not kept.
+    """
+
+    def __init__(self, predictor: Predictor, images: Array, labels: np.ndarray) -> None:
+        self.predictor, self.images, self.labels = predictor, images, labels
+        self.checks: list[dict[str, Any]] = []
+        self._parts: list[pd.DataFrame] = []
+
+    @cached_property
+    def clean(self) -> pd.DataFrame:
+        """The rows of the unchanged images."""
+        return self._judged_twice("clean", self.images, Threat(epsilon=0.0), np.arange(len(self.labels)))
+
+    @cached_property
+    def draws(self) -> int:
+        """Behind each prediction."""
+        return len(self.predictor(self.images[:1]))
+
+    @property
+    def rows(self) -> pd.DataFrame:
+        """Those of all attacks, after the clean ones."""
+        self._parts = [pd.concat(self._parts, ignore_index=True)] if len(self._parts) > 1 else self._parts
+        return self._parts[0] if self._parts else self.clean
+
+    def judge(self, changed: Array, threat: Threat | None = None, numbers: np.ndarray | None = None) -> pd.DataFrame:
+        """Rows for `changed` copies of the images, or of those with these `numbers`. They join no worst case."""
+        numbers = np.arange(len(self.labels)) if numbers is None else numbers
+        images = take(self.images, numbers)
+        if threat:
+            threat.check(changed, images)
+        sizes = {norm: distance(changed, images, norm) for norm in REGIONS}
+        return pd.DataFrame({"image": numbers, **sizes, **self._predictions(changed, self.labels[numbers])})
+
+    def add(self, attack: str, candidates: Array, threat: Threat, numbers: np.ndarray | None = None) -> pd.DataFrame:
+        """The same for the candidates of an `attack`, which compete for the worst case from now on."""
+        self._parts = self._parts or [self.clean]
+        numbers = np.arange(len(self.labels)) if numbers is None else numbers
+        self._parts.append(self._judged_twice(attack, candidates, threat, numbers))
+        return self._parts[-1]
+
+    def _judged_twice(self, attack: str, candidates: Array, threat: Threat, numbers: np.ndarray) -> pd.DataFrame:
+        seen = self.judge(candidates, threat, numbers)
+        judged = self.judge(candidates, None, numbers) if self.predictor.varies(self.images) else seen
+        rows = judged.join(seen.drop(columns=["image", *REGIONS]).add_prefix("seen_"))
+        return rows.assign(attack=attack, norm=threat.norm, epsilon=threat.epsilon)
+
+    def _predictions(self, changed: Array, labels: np.ndarray) -> dict[str, Any]:
+        outputs = self.predictor.predict(changed)
+        correct, confidence = outputs["label"] == labels, outputs.pop("probabilities").max(axis=-1)
+        margins = margin(outputs.pop("log_probabilities"), labels).numpy()
+        return outputs | {"correct": correct, "accuracy": correct * 1.0, "confidence": confidence, "margin": margins}
+
+    def _within(self, threat: Threat, attacks: Collection[str] | None) -> pd.DataFrame:
+        rows = self.rows
+        allowed = threat.allows(rows[threat.norm])
+        if attacks is not None:
+            allowed &= (rows.attack == "clean") | (rows.attack.isin(attacks) & (rows.norm == threat.norm))
+        return rows[allowed]
+
+    def worst(self, threat: Threat, attacks: Collection[str] | None = None) -> pd.DataFrame:
+        """For each image in order, the row within `threat` that was seen to come nearest to its goal.
+
+        The clean image always competes. So does a candidate made under another threat, unless `attacks` are named.
+        """
+        by = f"seen_{threat.goal.score}" if isinstance(threat.goal, UnderAlarm) else "seen_margin"
+        rows = self._within(threat, attacks)
+        return rows.sort_values(["image", "seen_correct", by], kind="stable").drop_duplicates("image")
+
+    def made(self, attack: str, threat: Threat) -> pd.DataFrame:
+        """For each image in order, the last row that `attack` made under `threat`, or else the clean one."""
+        rows = self._within(threat, [attack])
+        rows = rows[(rows.attack == "clean") | (rows.epsilon == threat.epsilon)]
+        return rows.drop_duplicates("image", keep="last").sort_values("image")
+
+    def succeeded(self, rows: pd.DataFrame, threat: Threat) -> np.ndarray:
+        """Whether each of these rows was seen to reach the threat's goal."""
+        wrong = ~rows.seen_correct.to_numpy()
+        if isinstance(threat.goal, UnderAlarm):
+            return wrong & threat.goal.quiet(rows[f"seen_{threat.goal.score}"].to_numpy())
+        return wrong
+
+    def standing(self, threats: Sequence[Threat], attacks: Collection[str] | None = None) -> np.ndarray:
+        """For each image, the last place in the rising `threats` at which `attacks` have had no success, or -1.
+
+        On a random model a narrow error may be luck, so there it is the place above, if the error there was narrow.
+        """
+        rows = self._within(threats[-1], attacks)
+        rows = rows[self.succeeded(rows, threats[-1])]
+
+        def levels(rows: pd.DataFrame) -> np.ndarray:
+            smallest = np.full(len(self.labels), np.inf)
+            np.minimum.at(smallest, rows.image, rows[threats[0].norm])
+            return np.sum([~threat.allows(smallest) for threat in threats], axis=0) - 1
+
+        if self.labels.ndim > 1 or not self.predictor.varies(self.images):
+            return levels(rows)
+        return np.minimum(levels(rows[rows.seen_margin < -CLEAR_ERROR]), levels(rows[rows.attack != "clean"]) + 1)
+
+
+class PixelOutcomes(Outcomes):
+    """The same for a segmenter. `accuracy` and `margin` are the share of a frame's pixels that are right.
+
+    `counts` holds what IoU is made from. `wrong` and the scores of uncertainty hold a regular sample of the pixels.
+    """
+
+    SCORES = ("entropy", "mutual_information")
+
+    @cached_property
+    def classes(self) -> int:
+        return self.predictor(self.images[:1]).shape[-1]
+
+    def _predictions(self, changed: Array, labels: np.ndarray) -> dict[str, Any]:
+        step = max(math.ceil(math.sqrt(labels[0].size / SAMPLED_PIXELS)), 4)
+        columns: dict[str, list[np.ndarray]] = {name: [] for name in ("counts", "wrong", *self.SCORES)}
+        for rows in batches(changed):
+            said, masks = self.predictor.predict(changed[rows], "label", *self.SCORES), labels[rows]
+            columns["counts"] += list(iou.counts(masks, said["label"], self.classes))
+            said["wrong"], known = said.pop("label") != masks, masks[:, ::step, ::step] >= 0
+            for name, values in said.items():
+                columns[name] += [frame[kept] for frame, kept in zip(values[:, ::step, ::step], known, strict=True)]
+        right, total, _ = np.sum(columns["counts"], axis=2).T
+        accuracy = right / np.maximum(total, 1)
+        return columns | {"correct": accuracy > BROKEN_FRAME, "accuracy": accuracy, "margin": accuracy}
+
+    def lowest_iou(self, threat: Threat) -> pd.DataFrame:
+        """For each frame in order, a row within `threat`, such that the mean IoU of all was seen to be low."""
+        sets = self._within(threat, None)[["attack", "epsilon"]].drop_duplicates().itertuples(index=False)
+        made = [self.worst(threat), *(self.made(name, Threat(epsilon=min(e, threat.epsilon))) for name, e in sets)]
+        chosen = iou.most_harmful(np.stack([np.stack(rows.seen_counts) for rows in made]))
+        return self.rows.loc[[made[index].index[frame] for frame, index in enumerate(chosen)]]
