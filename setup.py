@@ -23,15 +23,16 @@ setup(
         "tensorflow-probability~=0.25.0",
         "tensorflow-datasets~=4.9.10",
         "cleverhans~=4.0.0",
-        "filelock>=3.12",
+        "filelock>=4.7",
         "h5py>=3.10",
         "keras>=3.12",  # earlier versions run code from crafted model files
         "matplotlib>=3.8",
         "numpy>=2.2,<2.5",  # 2.4 is tested; beside 2.6, TensorFlow 2.22 fails to import
         "pandas>=2.2",
-        "pillow>=10.1",
+        "pillow>=13",
         "pooch>=1.8",
         "pydantic>=2.7",
+        "requests",
         "rich>=13",
         "scikit-learn>=1.5",
         "scipy>=1.11",

@@ -175,7 +175,8 @@ def test_the_adaptive_attack_slips_under_an_alarm_that_stops_the_direct_one(line
 
 def test_a_result_writes_a_report_that_rebuilds_and_spares_other_files(plain, tmp_path):
     text = plain.write(tmp_path / "audit").read_text("utf-8")
-    assert text.startswith("# Robustness audit: model\n\n## Findings\n\nAttacked directly, model falls from")
+    assert text.startswith("# Robustness audit: model\n\n## What was audited")
+    assert "## Findings\n\nAttacked directly, model falls from" in text
     pd.testing.assert_frame_equal(AuditReport.read(tmp_path / "audit").rows, plain.rows)
     assert (rebuild(tmp_path / "audit").folder / "README.md").read_text("utf-8") == text
     with pytest.raises(InputError, match="holds other files"):

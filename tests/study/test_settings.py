@@ -3,9 +3,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tfp_robust import catalog
+from tfp_robust.core.units import budget
 from tfp_robust.errors import InputError
 from tfp_robust.report.document import to_toml
-from tfp_robust.report.text import budget
 from tfp_robust.runner.settings import resolve
 
 

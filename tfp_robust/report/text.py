@@ -5,6 +5,8 @@ from collections.abc import Iterable
 
 import pandas as pd
 
+from tfp_robust.core.units import budget
+
 _LATEX = {
     **{character: "\\" + character for character in "&%$#_{}"},
     "\\": r"\textbackslash{}",
@@ -32,7 +34,6 @@ _UNSET = r"[^\x00-\x7fÀ-ÏÑ-ÖØ-Ýß-ïñ-öø-ý]"
 """Characters that LaTeX's default fonts may lack."""
 
 NONE, TIMES, MINUS = "\N{EN DASH}", "\N{MULTIPLICATION SIGN}", "\N{MINUS SIGN}"
-NORMS = {"linf": "L∞", "l2": "L₂"}
 
 
 def latex(text: str) -> str:
@@ -44,15 +45,6 @@ def latex(text: str) -> str:
 def markdown(text: str) -> str:
     """`text` as Markdown that shows it."""
     return re.sub(r"[\\`*_\[\]<>|~$#]|&(?=\w+;)", r"\\\g<0>", text)
-
-
-def budget(epsilon: float, norm: str = "linf") -> str:
-    """As people write it: 0.10, 8/255 or 0.005."""
-    if norm == "l2" or not epsilon:
-        return f"{epsilon:g}"
-    if epsilon == round(epsilon, 2):
-        return f"{epsilon:.2f}"
-    return f"{epsilon * 255:g}/255" if epsilon == round(epsilon * 1020) / 1020 else repr(epsilon)
 
 
 def at_budget(name: str, epsilon: float | None, what: str = "attacks") -> str:

@@ -6,10 +6,10 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from tfp_robust import catalog
+from tfp_robust.core.units import NORMS, budget
 from tfp_robust.report.by_model import dots, lines, plot, style
 from tfp_robust.report.intervals import wilson
 from tfp_robust.report.plot import Plot, canvas, legend, panel_grid
-from tfp_robust.report.text import NORMS, budget
 from tfp_robust.studies.audit.results import Audit
 
 FEW = 10

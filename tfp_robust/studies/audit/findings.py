@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 
 from tfp_robust import catalog
+from tfp_robust.core.units import budget
 from tfp_robust.report.checks import distrust
 from tfp_robust.report.results import select
-from tfp_robust.report.text import budget, listed, span, with_interval
+from tfp_robust.report.text import listed, span, with_interval
 from tfp_robust.studies.audit.results import PAPER_BUDGET, Audit
 
 FEW_ERRORS = 10

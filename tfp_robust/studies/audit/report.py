@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator
 
+from tfp_robust.core.units import budget
 from tfp_robust.report import checks
 from tfp_robust.report.document import Document, Outline
 from tfp_robust.report.outline import assemble, audited, for_terminal, opening, set_up, stated_method
 from tfp_robust.report.plot import Plot
 from tfp_robust.report.table import Table
-from tfp_robust.report.text import budget, listed
+from tfp_robust.report.text import listed
 from tfp_robust.studies.audit import figures, tables
 from tfp_robust.studies.audit.findings import findings
 from tfp_robust.studies.audit.results import Audit

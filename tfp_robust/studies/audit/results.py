@@ -5,8 +5,8 @@ from functools import cached_property
 import pandas as pd
 
 from tfp_robust import catalog
+from tfp_robust.core.units import budget
 from tfp_robust.report.examined import Examined
-from tfp_robust.report.text import budget
 
 PAPER_BUDGET = 0.1
 """The first budget of Pang et al., at which the report shows transfer."""

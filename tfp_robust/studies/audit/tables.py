@@ -1,10 +1,11 @@
 """An audit's tables."""
 
 from tfp_robust import catalog
+from tfp_robust.core.units import NORMS, budget
 from tfp_robust.report.by_model import by_model, means, spreads
 from tfp_robust.report.results import select
 from tfp_robust.report.table import Column, Table
-from tfp_robust.report.text import NORMS, budget, with_interval
+from tfp_robust.report.text import with_interval
 from tfp_robust.studies.audit.results import PAPER_BUDGET, Audit
 
 DIRECT = {"noise": "Noise", "square-direct": "Square", "apgd-ce": "CE", "apgd-margin": "Margin"}

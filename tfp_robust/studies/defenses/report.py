@@ -7,12 +7,13 @@ import numpy as np
 import pandas as pd
 
 from tfp_robust import catalog
+from tfp_robust.core.units import budget
 from tfp_robust.report import checks
 from tfp_robust.report.by_model import marked, plot
 from tfp_robust.report.document import Document, Outline
 from tfp_robust.report.outline import assemble, for_terminal, set_up, stated_method
 from tfp_robust.report.plot import Plot, canvas
-from tfp_robust.report.text import MINUS, at_budget, budget, listed
+from tfp_robust.report.text import MINUS, at_budget, listed
 from tfp_robust.studies.defenses import tables
 from tfp_robust.studies.defenses.results import ATTACKERS, Defenses
 

@@ -6,10 +6,11 @@ from itertools import product
 import pandas as pd
 
 from tfp_robust import catalog
+from tfp_robust.core.units import budget
 from tfp_robust.report.by_model import by_model, means
 from tfp_robust.report.results import select
 from tfp_robust.report.table import Bold, Table
-from tfp_robust.report.text import budget, mean_of, with_interval
+from tfp_robust.report.text import mean_of, with_interval
 from tfp_robust.studies.defenses.results import ATTACKERS, Defenses
 
 THEIR_BUDGET = 5 / 255

@@ -4,12 +4,13 @@ from collections.abc import Iterator
 
 import pandas as pd
 
+from tfp_robust.core.units import budget
 from tfp_robust.report import checks
 from tfp_robust.report.by_model import by_model
 from tfp_robust.report.document import Document, Outline
 from tfp_robust.report.outline import assemble, for_terminal, set_up
 from tfp_robust.report.table import Table
-from tfp_robust.report.text import NONE, budget, listed, mean_of, with_interval
+from tfp_robust.report.text import NONE, listed, mean_of, with_interval
 from tfp_robust.studies.detectors import figures
 from tfp_robust.studies.detectors.results import CASES, Detectors, Subject
 

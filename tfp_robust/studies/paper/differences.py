@@ -7,9 +7,10 @@ import numpy as np
 import pandas as pd
 
 from tfp_robust import catalog
+from tfp_robust.core.units import budget
 from tfp_robust.report import intervals
 from tfp_robust.report.table import Table
-from tfp_robust.report.text import MINUS, NONE, budget, signed, with_interval
+from tfp_robust.report.text import MINUS, NONE, signed, with_interval
 from tfp_robust.studies.paper.results import Results
 
 Group = tuple[str, list[str]]

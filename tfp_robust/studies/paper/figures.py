@@ -6,9 +6,10 @@ import numpy as np
 from matplotlib import font_manager
 
 from tfp_robust import catalog
+from tfp_robust.core.units import budget
 from tfp_robust.report.by_model import dots
 from tfp_robust.report.plot import Plot, canvas, picture_grid
-from tfp_robust.report.text import at_budget, budget
+from tfp_robust.report.text import at_budget
 from tfp_robust.studies.paper.results import Results
 
 FEW_REPEATS = 3

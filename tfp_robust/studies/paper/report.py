@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator
 
+from tfp_robust.core.units import budget
 from tfp_robust.report.document import Document, Outline
 from tfp_robust.report.outline import assemble, for_terminal, set_up
 from tfp_robust.report.plot import Plot
 from tfp_robust.report.table import Table
-from tfp_robust.report.text import TIMES, budget
+from tfp_robust.report.text import TIMES
 from tfp_robust.studies.paper import differences, figures, tables
 from tfp_robust.studies.paper.results import Results
 

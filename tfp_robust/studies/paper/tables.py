@@ -4,9 +4,10 @@ from typing import Any
 
 import pandas as pd
 
+from tfp_robust.core.units import budget
 from tfp_robust.report.by_model import averaged, by_model, means, spreads
 from tfp_robust.report.table import Bold, Column, Table
-from tfp_robust.report.text import NONE, at_budget, budget
+from tfp_robust.report.text import NONE, at_budget
 from tfp_robust.studies.paper.results import Results
 
 

@@ -3,10 +3,10 @@
 import numpy as np
 from matplotlib import colormaps
 
+from tfp_robust.core.units import budget
 from tfp_robust.files import read_sheet
 from tfp_robust.report.by_model import averaged, lines, plot
 from tfp_robust.report.plot import Plot, legend, panel_grid, picture_grid
-from tfp_robust.report.text import budget
 from tfp_robust.studies.segmentation.results import Segmentation
 
 MEASURES = {"miou": "Mean IoU (%)", "miou_ratio": "Mean IoU over the clean one"}

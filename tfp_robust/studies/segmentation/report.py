@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import pandas as pd
 
 from tfp_robust import catalog
+from tfp_robust.core.units import budget
 from tfp_robust.report import checks
 from tfp_robust.report.by_model import DAGGER_NOTE, averaged, by_model, marked, means
 from tfp_robust.report.document import Document, Outline
@@ -13,7 +14,7 @@ from tfp_robust.report.intervals import widened
 from tfp_robust.report.outline import assemble, audited, for_terminal, opening, set_up
 from tfp_robust.report.results import select
 from tfp_robust.report.table import Column, Table
-from tfp_robust.report.text import at_budget, budget, listed, mean_of, span, with_interval
+from tfp_robust.report.text import at_budget, listed, mean_of, span, with_interval
 from tfp_robust.studies.segmentation import figures
 from tfp_robust.studies.segmentation.results import Segmentation
 
