@@ -58,10 +58,6 @@ class Model:
         return ("adversarial", *self.posterior.settings) if self.adversarial else self.posterior.settings
 
     @property
-    def ensemble(self) -> bool:
-        return "members" in self.settings
-
-    @property
     def weights_of(self) -> str | None:
         """Another model, whose weights it takes as they are."""
         return self.starts_from if self.posterior == COPIED else None
@@ -228,11 +224,6 @@ class Subject:
         """Whether it stands in the tables of Gowda and Yuan, and so meets their attacks."""
         theirs = self.kind.removesuffix(ADVERSARIAL) in (SOURCE, "resnet", COLOR_ENSEMBLE)
         return theirs and self.defense in (None, "pixel-deflection") and not self.variant
-
-
-def users_model(name: str) -> Model:
-    """How a report names and draws a model that is none of ours."""
-    return Model("Other", name, "#0072B2")
 
 
 def subject(name: str) -> Subject:

@@ -65,6 +65,18 @@ def pinned_dropout(size, classes):
     return tf_keras.Model(images, layers.Dense(classes)(layers.Dropout(0.5)(layers.Flatten()(images), training=True)))
 
 
+class Branching(tf_keras.Model):
+    def __init__(self, size, classes):
+        super().__init__()
+        self.hidden, self.last = tfp.layers.DenseFlipout(3, seed=1), layers.Dense(classes)
+
+    def call(self, images):
+        x = self.hidden(self.hidden(images[:, 4, 4]))
+        if tf.reduce_sum(x) > 0:
+            x += tf.random.normal(tf.shape(x))
+        return self.last(x)
+
+
 def test_first_weights_follow_the_seed_and_leave_the_callers_generators_alone():
     twins = stack(*[lambda: tfp.layers.DenseFlipout(10)] * 3, lambda: layers.Dense(10))
     before = random.getstate(), np.random.get_state()[1].tolist(), tf.compat.v1.get_seed(1)  # noqa: NPY002
@@ -75,7 +87,7 @@ def test_first_weights_follow_the_seed_and_leave_the_callers_generators_alone():
     assert not np.array_equal(first[3], first[6])  # TFP's shared initializer would start two layers alike
 
 
-@pytest.mark.parametrize("function", [bayesian, pinned_dropout])
+@pytest.mark.parametrize("function", [bayesian, pinned_dropout, Branching])
 def test_draws_are_fresh_and_follow_the_seed(function):
     predictor = build(function).predictor(draws=3)
     first, second = predictor(IMAGES).numpy(), predictor(IMAGES).numpy()

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 import tf_keras
+from tensorflow.python.autograph.core import ag_ctx
 
 from tfp_robust import catalog
 from tfp_robust.core.recipe import Architecture
@@ -70,7 +71,8 @@ class OwnNetwork(Trainable):
             return self._forward(images, training)
 
     def _forward(self, images: tf.Tensor, training: bool) -> tf.Tensor:
-        outputs = self.model(images, training=training)
+        with ag_ctx.ControlStatusCtx(ag_ctx.Status.ENABLED):  # as in Keras's `fit`, `call` may branch on tensors
+            outputs = self.model(images, training=training)
         if hasattr(outputs, "logits_parameter"):  # it ends in a categorical distribution
             outputs = outputs.logits_parameter()
         if not tf.is_tensor(outputs):

@@ -73,9 +73,10 @@ class Trainer:
 
     def stored(self, path: str, make: Callable[[], dict[str, Any]]) -> dict[str, Any]:
         """The arrays in the file `path`, which are those of `make` if it was not there."""
-        self.once(self.folder / path, lambda path: write_arrays(path, {"format": ARRAYS_FORMAT, **make()}))
-        arrays = read_arrays(self.folder / path, lazy="images")
-        check_format(self.folder / path, arrays["format"].item(), ARRAYS_FORMAT)
+        file = (self.folder / path).with_stem(catalog.file_name(Path(path).stem))
+        self.once(file, lambda file: write_arrays(file, {"format": ARRAYS_FORMAT, **make()}))
+        arrays = read_arrays(file, lazy="images")
+        check_format(file, arrays["format"].item(), ARRAYS_FORMAT)
         return arrays
 
     def model_folder(self, kind: str) -> Path:
