@@ -14,6 +14,8 @@ from tfp_robust.data import to_unit
 from tfp_robust.errors import InputError
 from tfp_robust.evaluation import survivors
 
+pytestmark = pytest.mark.slow
+
 
 class Rounding(defenses.Defense):
     """Changes next to nothing, and hides every gradient."""

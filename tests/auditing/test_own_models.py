@@ -22,7 +22,7 @@ from tfp_robust.core.predictor import Predictor
 from tfp_robust.data import to_unit
 from tfp_robust.errors import InputError
 
-pytestmark = pytest.mark.filterwarnings("ignore:You are saving your model as an HDF5")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:You are saving your model as an HDF5")]
 
 
 def network(library, linear, activation=None, *first, shape=(8, 8, 3), scale=1.0):

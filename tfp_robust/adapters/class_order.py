@@ -75,6 +75,8 @@ def better_order(order: np.ndarray, predicted: np.ndarray, labels: np.ndarray) -
 
     An order is found on each half of the images and tried on the other half. A sign test must put its gain below 1 %.
     """
+    if len(set(predicted)) == 1 < len(set(labels)):  # no order helps a model that always says the same
+        return None
     right, first = order[labels] == predicted, np.arange(len(labels)) < len(labels) // 2
     held_out = np.zeros_like(right)
     for half in (first, ~first):

@@ -11,18 +11,21 @@ import numpy as np
 from tfp_robust.adapters.class_order import Names, classes_option
 from tfp_robust.adapters.feed import Feed
 from tfp_robust.adapters.normalization import PER_IMAGE, fitted_feed, standardizing_feeds, usual_feeds
-from tfp_robust.adapters.trials import Probe, Trial
+from tfp_robust.adapters.trials import Bar, Probe, Trial
 from tfp_robust.errors import InputError
 
-MOST_IMAGES, FEWEST_IMAGES, MOST_PIXELS = 1024, 128, 2**22
-SCREENED_IMAGES = 128
+MOST_IMAGES, FEWEST_IMAGES, MOST_PIXELS = 1024, 64, 2**22
+"""Feeds are compared on as many images as make that many pixels, within these bounds."""
+SCREENED_SHARE, FEWEST_SCREENED = 1 / 8, 32
 FEWEST_TO_FIT = 16
 CONFIRMING_CALLS = 32
 
-USUAL, FITTED = 0.2, 1 / 3
-"""The share of the errors, or of the loss, that a usual feed must remove, and that one made from the images must."""
-MARGINS = (0.25, 60.0)
-"""The median margin of a trained model lies between these. Inputs that are 255 times too small or large move it out."""
+USUAL = Bar(share=0.15, accuracy=0.03, loss=0.05)
+ESTIMATED = Bar(share=0.22, accuracy=0.06, loss=0.1)
+"""A feed that is made from the images has more to prove: it gains a briefly trained model a few points too."""
+ANY_GAIN = Bar(share=0.0, accuracy=0.0, loss=0.02)
+LEAST_MARGIN, MOST_MARGIN, WRONG_SCALE = 0.5, 60.0, 16
+"""A median margin outside these bounds is suspect, if a usual feed moves it by at least that factor."""
 
 VOUCH = "If it is right as it is, say so with --trust-feeding (in Python, trust_feeding=True)"
 
@@ -31,7 +34,7 @@ class Suspect(NamedTuple):
     """A feeding that may be the model's true one."""
 
     trial: Trial
-    share: float  # of the errors or the loss that it must remove
+    bar: Bar
     probe: Probe  # whose images have been through the `step`
     step: str | None = None  # a key of `PER_IMAGE`
 
@@ -46,15 +49,15 @@ def advice(probe: Probe, feed: Feed, names: Names | None) -> str | None:
     given = probe.trial(feed)
     if len(np.unique(given.labels)) < 2 and 2 * given.right.sum() >= len(given.right):
         return None  # any nonsense that always gives this one class would look better
-    suspects = list(_suspects(probe, given))
+    suspects = list(_suspects(probe, given, max(int(count * SCREENED_SHARE), FEWEST_SCREENED)))
     best = None
     for suspect in suspects:
-        convicts = _far_better(suspect, given) or _spares_reordering(suspect, given)
-        if convicts and (best is None or suspect.trial.more_likely(best.trial, 0)):
+        fits = _far_better(suspect, given) or _spares_reordering(suspect, given)
+        if fits and (best is None or suspect.trial.more_likely(best.trial, ANY_GAIN)):
             best = suspect
     start = min([given, *(suspect.trial for suspect in suspects if not suspect.step)], key=_misfit)
     fitted = _fitted(probe, start)
-    if fitted and (fitted.trial.more_likely(best.trial, 0) if best else _far_better(fitted, given)):
+    if fitted and (fitted.trial.more_likely(best.trial, ANY_GAIN) if best else _far_better(fitted, given)):
         best = fitted
     if best and (probe.calls == 1 or _holds_without_noise(best, probe, feed)):
         return _worded(best, probe.trial(feed, any_order=False), names)
@@ -71,23 +74,23 @@ def refuse_misordering(probe: Probe, trial: Trial, names: Names | None) -> None:
         )
 
 
-def _suspects(probe: Probe, given: Trial) -> Iterator[Suspect]:
+def _suspects(probe: Probe, given: Trial, screened_images: int) -> Iterator[Suspect]:
     """The feedings that do best on a few images, tried on all. The simplest explanations come first."""
-    few = probe.part(slice(SCREENED_IMAGES))
+    few = probe.part(slice(screened_images))
     images = np.asarray(few.images)
     usual = _ranked(few, (feed for feed in usual_feeds(given.feed, images.shape[3]) if feed != given.feed))
     standardizing = _ranked(few, standardizing_feeds(given.feed, images))
     for trial in _ranked(probe, (trial.feed for trial in usual[:3])):
         yield Suspect(trial, USUAL, probe)
     for trial in _ranked(probe, (trial.feed for trial in standardizing[:1])):
-        yield Suspect(trial, FITTED, probe)
+        yield Suspect(trial, ESTIMATED, probe)
     to_beat = few.trial(given.feed)
     for step, change in PER_IMAGE.items():
         feeds = [given.feed, Feed(channels=given.feed.channels), *(trial.feed for trial in usual[:1])]
-        for screened in _ranked(replace(few, images=change(images).astype(np.float32)), feeds)[:1]:
+        for screened in _ranked(few.changed(change), feeds)[:1]:
             if _misfit(screened) < _misfit(to_beat):
-                changed = replace(probe, images=change(np.asarray(probe.images)).astype(np.float32))
-                yield from (Suspect(trial, FITTED, changed, step) for trial in _ranked(changed, [screened.feed]))
+                changed = probe.changed(change)
+                yield from (Suspect(trial, ESTIMATED, changed, step) for trial in _ranked(changed, [screened.feed]))
 
 
 def _ranked(probe: Probe, feeds: Iterable[Feed]) -> list[Trial]:
@@ -109,7 +112,7 @@ def _fitted(probe: Probe, start: Trial) -> Suspect | None:
     """A gain and an offset for each channel, fitted on each half of the images and tried on the other half."""
     half, classes = len(probe.images) // 2, len(np.unique(start.labels))
     # With few of the classes, a fit could learn to avoid the others.
-    if half < FEWEST_TO_FIT or classes < max(len(start.order) / 2, 2) or start.calibrated_losses.mean() < 0.04:
+    if half < FEWEST_TO_FIT or classes < max(len(start.order) / 2, 2) or start.calibrated_losses.mean() < ANY_GAIN.loss:
         return None
     first, second = probe.part(slice(half)), probe.part(slice(half, None))
     with suppress(InputError):
@@ -118,34 +121,33 @@ def _fitted(probe: Probe, start: Trial) -> Suspect | None:
         tried = replace(start, feed=feed, log_probabilities=on_second[:, start.order], labels=labels)
         if tried.calibrated_losses.mean() < 0.95 * start.calibrated_losses[-len(labels) :].mean():
             scores = np.concatenate([first.scores(fitted_feed(second, start))[0], on_second])
-            return Suspect(replace(start, feed=feed, log_probabilities=scores[:, start.order]), FITTED, probe)
+            return Suspect(replace(start, feed=feed, log_probabilities=scores[:, start.order]), ESTIMATED, probe)
     return None
 
 
 def _far_better(suspect: Suspect, given: Trial) -> bool:
-    trial, share = suspect.trial, suspect.share
-    if share == USUAL and _mends_the_scale(trial, given):
+    trial, bar = suspect.trial, suspect.bar
+    if bar == USUAL and _mends_the_scale(trial, given):
         return True
     # Leaning towards the commonest class is no better feeding.
     no_worse = trial.balanced_accuracy >= given.balanced_accuracy
-    return no_worse and (trial.more_accurate(given, share) or trial.more_likely(given, share))
+    return no_worse and (trial.more_accurate(given, bar) or trial.more_likely(given, bar))
 
 
 def _mends_the_scale(trial: Trial, given: Trial) -> bool:
-    """ReLU networks keep most predictions when their input is scaled, so a wrong scale shows in the margins alone."""
-    low, high = MARGINS
-    return (
-        low <= trial.margin <= high
-        and not low <= given.margin <= high
-        and not 1 / 16 < given.margin / trial.margin < 16
-        and trial.losses().mean() < given.losses().mean()
-        and trial.calibrated_losses.mean() <= given.calibrated_losses.mean() + 0.01
-    )
+    """ReLU networks keep most predictions when their input is scaled, so a wrong scale shows in confidence alone.
+
+    A model that was trained on 0 to 255 is overconfident, so its plain loss may be somewhat higher when fed rightly.
+    """
+    loss, before = trial.losses().mean(), given.losses().mean()
+    too_small = given.margin < LEAST_MARGIN and trial.margin > WRONG_SCALE * given.margin and loss < 1.5 * before
+    too_large = given.margin > MOST_MARGIN and WRONG_SCALE * trial.margin < given.margin and 4 * loss < before
+    return (too_small or too_large) and trial.calibrated_losses.mean() < 1.05 * given.calibrated_losses.mean() + 0.002
 
 
 def _spares_reordering(suspect: Suspect, given: Trial) -> bool:
     """Whether a usual feed in a known order does as well as the given feed, which needs another order."""
-    simpler = suspect.share == USUAL and suspect.trial.known_order is not None and given.known_order is None
+    simpler = suspect.bar == USUAL and suspect.trial.known_order is not None and given.known_order is None
     return simpler and suspect.trial.right.sum() >= given.right.sum()
 
 
@@ -170,7 +172,7 @@ def _worded(suspect: Suspect, given: Trial, names: Names | None) -> str:
             "Pass tfp_robust.audit a callable that does so first; tfp_robust.defenses.straight_through gives that step "
             "a gradient"
         )
-    elif suspect.share == FITTED:
+    elif suspect.bar == ESTIMATED:
         note = "These values are estimates: give --mean and --std as the model was trained"
     else:
         note = (

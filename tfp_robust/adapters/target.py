@@ -17,7 +17,7 @@ from tfp_robust.adapters.opening import Bare, Model, class_names, is_ours, open_
 from tfp_robust.adapters.outputs import read_outputs
 from tfp_robust.adapters.sizing import canonical_order, declared_shape, input_shape, size_text
 from tfp_robust.adapters.trials import Probe
-from tfp_robust.core.arrays import Array, Lazy, batches, take
+from tfp_robust.core.arrays import Array, batches, take
 from tfp_robust.core.predictor import Facts, Predictor
 from tfp_robust.defenses import Defended
 from tfp_robust.errors import InputError, blamed_on
@@ -25,7 +25,7 @@ from tfp_robust.files import digest
 from tfp_robust.models import TrainedModel
 from tfp_robust.quiet import prepare_devices
 
-ORDER_IMAGES = 20_000
+ORDER_IMAGES = 8_000
 """The class order is checked on at most so many images."""
 NOISY_CALLS = 4
 """Calls of a random model that are averaged while it is probed."""
@@ -186,15 +186,15 @@ def _class_count(predictor: Predictor, images: Array, labels: np.ndarray | None)
 def _refuse_misfeeding(model: Model, probe: Probe, feed: Feed, names: Names | None) -> None:
     """A defended model may have been trained on what its defenses make of images, so it gets a second chance."""
 
-    def defended(rows: np.ndarray) -> np.ndarray:
-        batch, layer = probe.images[rows], model
-        while isinstance(layer, Defended) and len(rows):
+    def defended(batch: np.ndarray) -> np.ndarray:
+        layer = model
+        while isinstance(layer, Defended):
             batch, layer = np.asarray(layer.defense.transform(tf.constant(batch), tf.constant(SEED))), layer.model
         return batch
 
     advice = misfeeding.advice(probe, feed, names)
     if advice and isinstance(model, Defended):
-        advice = misfeeding.advice(replace(probe, images=Lazy(defended, len(probe.images))), feed, names)
+        advice = misfeeding.advice(probe.changed(defended), feed, names)
     if advice:
         raise InputError(advice)
 

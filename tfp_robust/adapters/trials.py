@@ -1,8 +1,9 @@
 """Trying a model under some feeding and class order, and telling whether one trial went better than another."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -11,7 +12,7 @@ from scipy.special import log_softmax
 
 from tfp_robust.adapters.class_order import Orders, best_known, better_order
 from tfp_robust.adapters.feed import Feed
-from tfp_robust.core.arrays import Array, batches
+from tfp_robust.core.arrays import Array, batches, by_batch
 
 SIGNIFICANT = 2.6
 """Standard errors by which a gain must exceed zero. Chance gives that once in 200 times."""
@@ -19,6 +20,14 @@ MAX_LOSS = 7.0
 """Nats. No single image, which may be labelled wrongly, counts for more."""
 GRID = 8
 """A segmenter is tried on this many rows and columns of each frame's pixels."""
+
+
+class Bar(NamedTuple):
+    """How much better a trial must go than another."""
+
+    share: float  # of the other's errors, or of its loss
+    accuracy: float  # the least gain, as a share of the images
+    loss: float  # the least gain, in nats for each image
 
 
 @dataclass(frozen=True)
@@ -66,19 +75,19 @@ class Trial:
         """The median lead of the largest logit over the next."""
         return float(np.median(np.diff(np.sort(self.log_probabilities, axis=1)[:, -2:])))
 
-    def more_accurate(self, other: "Trial", share: float) -> bool:
-        """Whether it significantly removes that `share` of the `other`'s errors, on the same images."""
-        return _removes(1.0 * ~self.right, 1.0 * ~other.right, share, least=0.03)
+    def more_accurate(self, other: "Trial", bar: Bar) -> bool:
+        """Whether it significantly makes fewer errors than `other` on the same images, by the `bar`."""
+        return _removes(1.0 * ~self.right, 1.0 * ~other.right, bar.share, bar.accuracy)
 
-    def more_likely(self, other: "Trial", share: float) -> bool:
-        """Whether it significantly removes that `share` of the `other`'s calibrated loss, on the same images."""
-        return _removes(self.calibrated_losses, other.calibrated_losses, share, least=0.04)
+    def more_likely(self, other: "Trial", bar: Bar) -> bool:
+        """Whether its calibrated loss is significantly lower than the `other`'s on the same images, by the `bar`."""
+        return _removes(self.calibrated_losses, other.calibrated_losses, bar.share, bar.loss)
 
 
 def _removes(new: np.ndarray, old: np.ndarray, share: float, least: float) -> bool:
     """A paired test. For errors that are 0 or 1 it is McNemar's."""
     gains = old - new
-    return bool(gains.mean() >= max(share * old.mean(), least) and gains.sum() >= SIGNIFICANT * np.linalg.norm(gains))
+    return bool(gains.mean() >= max(share * old.mean(), least) and gains.sum() > SIGNIFICANT * np.linalg.norm(gains))
 
 
 @dataclass(frozen=True)
@@ -127,4 +136,8 @@ class Probe:
 
     def part(self, rows: slice) -> "Probe":
         """The same with some of the images, in memory."""
-        return Probe(self.logits, self.images[rows], self.labels[rows], self.orders, self.calls)
+        return replace(self, images=self.images[rows], labels=self.labels[rows])
+
+    def changed(self, change: Callable[[np.ndarray], np.ndarray]) -> "Probe":
+        """The same with each batch of images put through `change`."""
+        return replace(self, images=by_batch(lambda batch: change(batch).astype(np.float32), self.images))
