@@ -154,7 +154,8 @@ def test_an_unzipped_folder_opens_and_its_fingerprint_follows_the_weights(tmp_pa
 
 
 def test_an_objects_fingerprint_is_that_of_its_weights():
-    prints = [wrap(sequential(keras, *head(keras, scale=scale))).fingerprint for scale in (1.0, 1.0, 2.0)]
+    first = keras.layers.Normalization()  # one of its weights is a scalar
+    prints = [wrap(sequential(keras, first, *head(keras, scale=scale))).fingerprint for scale in (1.0, 1.0, 2.0)]
     assert prints[0] == prints[1] != prints[2]
 
 

@@ -8,6 +8,7 @@ import pytest
 import tensorflow as tf
 import tf_keras
 
+import tfp_robust
 from tests.adapters.linear_model import BIAS, IMAGES, LOGITS, WEIGHTS, assert_linear, head, logits_of, saved, sequential
 from tfp_robust.adapters.foreign import read
 from tfp_robust.errors import InputError
@@ -130,6 +131,14 @@ def test_the_fingerprint_is_that_of_the_version_that_is_loaded(tmp_path):
     assert read(serving).fingerprint == read(new).fingerprint
     (serving / "10").rename(serving / "10.bak")
     assert read(serving).fingerprint == read(old).fingerprint != read(new).fingerprint
+
+
+@pytest.mark.slow
+def test_a_confident_saved_model_can_be_exported_and_keeps_its_gradient_there(tmp_path):
+    path = module(tmp_path / "model", lambda z: tf.nn.softmax(100 * z), batch=4)
+    exported = read(tfp_robust.export(path, tmp_path / "export", IMAGES, LOGITS.argmax(axis=1)))
+    assert (exported.outputs, exported.classes) == ("probabilities", None)
+    assert_linear(exported, 100.0, tolerance=1e-3)
 
 
 def test_a_signature_for_encoded_images_is_named(tmp_path):

@@ -22,7 +22,7 @@ def last_activation(outputs: tf.Tensor) -> tuple[Activated, Outputs | None]:
     source = _source(outputs)
     if source.type == "Less" and _reaches(source.inputs[0], UNIFORM_SAMPLES, RESHAPES | SUMS | {"Mul"}):
         return last_activation(source.inputs[1])
-    if _reaches(outputs, CATEGORICAL_SAMPLES, RESHAPES | {"Mean", "Mul", "MulNoNan", "OneHot", "Sum", "Transpose"}):
+    if _is_categorical_sample(outputs):
         logits = _logits_of_sample(outputs)
         return Activated(tf.nn.softmax(logits), logits), "probabilities"
     if source.type == "Sigmoid" and outputs.dtype.is_floating:
@@ -76,6 +76,14 @@ def _is_linear_layer(op: tf.Operation) -> bool:
     if op.type in {"Add", "AddV2", "BiasAdd"}:
         op = _source(op.inputs[0])
     return op.type == "MatMul" and _source(op.inputs[0]).type not in {"Softmax", "Sigmoid"}
+
+
+def _is_categorical_sample(tensor: tf.Tensor) -> bool:
+    """A mixture's sample is a product of two. A product of a sample and scores, as in a random ensemble, is none."""
+    op = _source(tensor, RESHAPES | {"Mean", "OneHot", "Sum", "Transpose"})
+    if op.type in {"Mul", "MulNoNan"}:
+        return all(map(_is_categorical_sample, op.inputs))
+    return op.type in CATEGORICAL_SAMPLES
 
 
 def _logits_of_sample(sample: tf.Tensor) -> tf.Tensor:

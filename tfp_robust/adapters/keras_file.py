@@ -3,6 +3,7 @@
 import json
 import shutil
 import tempfile
+import warnings
 import zipfile
 from dataclasses import replace
 from importlib import import_module
@@ -56,7 +57,8 @@ class _Loader:
 
     def load(self, copy: Path) -> Any:
         known = self.guard.custom_objects | self.tfp.custom_objects()
-        model = import_module(self.library).models.load_model(str(copy), custom_objects=known, compile=False)
+        with warnings.catch_warnings(action="ignore"):  # of TFP's own use of Keras, which is not the user's to mend
+            model = import_module(self.library).models.load_model(str(copy), custom_objects=known, compile=False)
         self.tfp.check_loaded()
         return model
 

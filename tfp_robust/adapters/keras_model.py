@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
 import tf_keras
 from keras.src.layers.layer import CallContext
@@ -21,8 +22,10 @@ from tfp_robust.files import digest_arrays
 
 
 def recognizes(model: object) -> bool:
-    """Whether `model` is a Keras model that `predict` would compile."""
-    return isinstance(model, keras.Model | tf_keras.Model) and not getattr(model, "run_eagerly", False)
+    """Whether `model` is a Keras model that can be compiled. A subclass that asks to run eagerly may not be."""
+    if not isinstance(model, keras.Model | tf_keras.Model):
+        return False
+    return bool(getattr(model, "inputs", None)) or not model.run_eagerly
 
 
 def wrap(model: Any) -> Foreign:
@@ -34,7 +37,9 @@ def wrap(model: Any) -> Foreign:
     if inputs and isinstance(model, keras.Sequential | tf_keras.Sequential):  # it keeps the size of its first batch
         spec = tf.TensorSpec([None, *spec.shape[1:]], spec.dtype)
     foreign = tracing.compiled(partial(_predict, model), spec)
-    return replace(foreign, fingerprint=digest_arrays(*model.get_weights()) if model.built else None)
+    if not model.built:
+        return foreign
+    return replace(foreign, fingerprint=digest_arrays(*map(np.atleast_1d, model.get_weights())))
 
 
 def _predict(model: Any, images: tf.Tensor) -> Any:
