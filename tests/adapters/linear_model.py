@@ -45,6 +45,7 @@ def assert_linear(foreign, scale=1.0, images=IMAGES, tolerance=1e-4):
             lead = (logits[:, 1] - logits[:, 0]) / scale
         expected = images[:count].reshape(count, 48) @ direction + BIAS[1] - BIAS[0]
         np.testing.assert_allclose(lead, expected, atol=tolerance, rtol=tolerance)
+        np.testing.assert_allclose(logits_of(foreign, batch), logits, atol=tolerance * scale)  # no tape: another graph
         gradient = tape.gradient(lead, batch).numpy().reshape(count, 48)
         np.testing.assert_allclose(gradient, np.tile(direction, (count, 1)), atol=tolerance)
 

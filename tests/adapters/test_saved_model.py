@@ -1,6 +1,7 @@
 """SavedModels give their logits and their gradient, whatever their signature and their path."""
 
 import shutil
+from functools import partial
 
 import keras
 import numpy as np
@@ -135,7 +136,7 @@ def test_the_fingerprint_is_that_of_the_version_that_is_loaded(tmp_path):
 
 @pytest.mark.slow
 def test_a_confident_saved_model_can_be_exported_and_keeps_its_gradient_there(tmp_path):
-    path = module(tmp_path / "model", lambda z: tf.nn.softmax(100 * z), batch=4)
+    path = module(tmp_path / "model", lambda z: tf.nn.softmax(100 * z), partial(tf.map_fn, tf.identity), batch=4)
     exported = read(tfp_robust.export(path, tmp_path / "export", IMAGES, LOGITS.argmax(axis=1)))
     assert (exported.outputs, exported.classes) == ("probabilities", None)
     assert_linear(exported, 100.0, tolerance=1e-3)

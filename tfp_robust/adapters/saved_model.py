@@ -9,6 +9,7 @@ from typing import Any
 import tensorflow as tf
 from tensorflow.core.protobuf.meta_graph_pb2 import MetaGraphDef
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
+from tensorflow.python.eager import context
 from tensorflow.python.framework.convert_to_constants import _run_inline_graph_optimization
 from tensorflow.python.ops.handle_data_util import copy_handle_data
 
@@ -110,6 +111,9 @@ def _settle_custom_gradients(meta: MetaGraphDef) -> bool:
 def _inlined(signature: Any) -> Callable[[tf.Tensor], Any]:
     """The signature without nested calls, so that the graph shows its last activation and what reads its input."""
     flat = _run_inline_graph_optimization(signature, lower_control_flow=False, aggressive_inlining=True)
+    _rename_functions(flat)
+    for function in flat.library.function:
+        context.context().add_function_def(function)  # importing a graph does not make its functions known to the runtime
 
     def serve(images: tf.Tensor) -> Any:
         graph = tf.compat.v1.get_default_graph()
@@ -124,3 +128,15 @@ def _inlined(signature: Any) -> Callable[[tf.Tensor], Any]:
         return tf.nest.pack_sequence_as(signature.structured_outputs, outputs)
 
     return serve
+
+
+def _rename_functions(graph: tf.compat.v1.GraphDef) -> None:
+    """Inlining also changes the bodies of loops and branches, and TensorFlow knows the old ones by the same names."""
+    functions = graph.library.function
+    names = {function.signature.name: f"{function.signature.name}_inlined" for function in functions}
+    for function in functions:
+        function.signature.name = names[function.signature.name]
+    for node in [*graph.node, *(node for function in functions for node in function.node_def)]:
+        node.op = names.get(node.op, node.op)
+        for called in graphs.functions_of(node):
+            called.name = names[called.name]

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable
 from importlib import import_module
 
 import tensorflow as tf
+from tensorflow.core.framework.attr_value_pb2 import NameAttrList
 from tensorflow.core.framework.node_def_pb2 import NodeDef
 from tensorflow.core.protobuf.meta_graph_pb2 import MetaGraphDef
 
@@ -32,10 +33,15 @@ def check_node(node: NodeDef, functions: Collection[str] = ()) -> None:
     stream = node.attr["output_stream"].s if "output_stream" in node.attr else b"stderr"
     if node.op not in ALLOWED and node.op not in functions and not (node.op == "PrintV2" and stream in CONSOLE):
         raise _refusal(node.op)
-    for value in node.attr.values():
-        for called in [value.func] if value.HasField("func") else value.list.func:
-            if called.name not in functions:
-                raise _refusal(called.name)
+    for called in functions_of(node):
+        if called.name not in functions:
+            raise _refusal(called.name)
+
+
+def functions_of(node: NodeDef) -> list[NameAttrList]:
+    """The functions that a node names in its attributes, such as the body of a loop."""
+    values = node.attr.values()
+    return [called for value in values for called in ([value.func] if value.HasField("func") else value.list.func)]
 
 
 def checked(original: MetaGraphDef) -> MetaGraphDef:
