@@ -113,7 +113,9 @@ def _inlined(signature: Any) -> Callable[[tf.Tensor], Any]:
     flat = _run_inline_graph_optimization(signature, lower_control_flow=False, aggressive_inlining=True)
     _rename_functions(flat)
     for function in flat.library.function:
-        context.context().add_function_def(function)  # importing a graph does not make its functions known to the runtime
+        context.context().add_function_def(
+            function
+        )  # importing a graph does not make its functions known to the runtime
 
     def serve(images: tf.Tensor) -> Any:
         graph = tf.compat.v1.get_default_graph()
