@@ -188,7 +188,8 @@ def test_a_second_softmax_layer_is_not_looked_past(linear, short):
     assert "softmax" in set(result.failures.check)
 
 
-def test_one_thread_is_refused_rather_than_left_to_hang(linear, monkeypatch):
+def test_on_one_thread_a_keras_model_runs_and_a_callable_is_not_left_to_hang(linear, monkeypatch):
     monkeypatch.setenv("TF_NUM_INTEROP_THREADS", "1")
+    assert_same(network(keras, linear, "softmax"), linear)
     with pytest.raises(InputError, match="TF_NUM_INTEROP_THREADS=2"):
         audit(linear, linear.images, linear.labels)

@@ -53,6 +53,12 @@ def test_a_logit_that_lies_in_the_unit_interval_on_all_images_is_still_a_logit()
     assert predictor.predict(images)["label"].all()
 
 
+def test_a_first_batch_that_looks_like_probabilities_decides_nothing():
+    images, labels = greys((0.51, 0.7, 256), (0.3, 0.49, 256))
+    predictor = as_predictor(lambda images: 4 * brightness(images), images, labels)
+    np.testing.assert_array_equal(predictor.predict(images)["label"], labels)
+
+
 def test_outputs_that_cannot_be_told_need_the_option(linear):
     def cosine(images):
         return 0.5 + 0.1 * tf.tanh(linear(images) / 10)

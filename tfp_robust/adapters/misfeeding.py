@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tfp_robust.adapters.calling import preprocess
 from tfp_robust.adapters.class_order import Names, classes_option
 from tfp_robust.adapters.feed import Feed
 from tfp_robust.adapters.normalization import PER_IMAGE, fitted_feed, standardizing_feeds, usual_feeds
@@ -139,6 +140,9 @@ def _mends_the_scale(trial: Trial, given: Trial) -> bool:
 
     A model that was trained on 0 to 255 is overconfident, so its plain loss may be somewhat higher when fed rightly.
     """
+    new, old = (preprocess(np.array([[0.0] * 3, [1.0] * 3]), feed) for feed in (trial.feed, given.feed))
+    if not np.allclose(new / np.abs(new).max(), old / np.abs(old).max(), atol=0.01):
+        return False  # their black and white differ in more than scale
     loss, before = trial.losses().mean(), given.losses().mean()
     too_small = given.margin < LEAST_MARGIN and trial.margin > WRONG_SCALE * given.margin and loss < 1.5 * before
     too_large = given.margin > MOST_MARGIN and WRONG_SCALE * trial.margin < given.margin and 4 * loss < before

@@ -1,4 +1,4 @@
-"""An opened model as a `Predictor` in its own class order, before any probing."""
+"""Predictors that are made of an outside model's calls, or of another predictor's logits."""
 
 import os
 from collections.abc import Callable
@@ -33,7 +33,9 @@ def from_calls(logits: Logits, images: Array, facts: Facts, *, redraws: bool, gr
             it otherwise runs eagerly, inside `tf.py_function`.
     """
     if not graph and _threads() == 1:  # a compiled model inside `py_function` would wait for that thread for ever
-        raise InputError("auditing this model needs two of TensorFlow's threads: set TF_NUM_INTEROP_THREADS=2")
+        if facts.fingerprint is None:
+            raise InputError("auditing a callable needs two of TensorFlow's threads: set TF_NUM_INTEROP_THREADS=2")
+        graph = True  # a Keras model or a SavedModel is a graph already
     draws, _, *answer = logits(tf.constant(images[:1])).shape
     random = varies(logits, images)
 
