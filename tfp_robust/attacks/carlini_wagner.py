@@ -14,6 +14,7 @@ from tfp_robust.core.predictor import Predictor, traced
 from tfp_robust.core.regions import per_image
 from tfp_robust.core.threat import Threat
 
+BISECTIONS = 11
 INSIDE = 0.999
 """Pulls black and white pixels in from tanh's asymptotes, where they could never move."""
 
@@ -50,6 +51,8 @@ class CarliniWagner(MinimalAttack):
         found, goal = images.copy(), replace(goal, confidence=self.confidence)
         if (left := ~goal.reached(query(predictor, images, labels, goal=goal))).any():
             found[left] = self._search(predictor, images[left], labels[left], goal)
+        if predictor is not predictor.exact:
+            return _rescaled(predictor.exact, images, found, labels, goal)
         return found
 
     def _search(self, predictor: Predictor, images: np.ndarray, labels: np.ndarray, goal: Goal) -> np.ndarray:
@@ -88,3 +91,14 @@ def _hinge(
         fooled[rows] = goal.reached(gaps)
         slope[fooled] = 0
     return fooled, slope
+
+
+def _rescaled(exact: Predictor, images: np.ndarray, found: np.ndarray, labels: np.ndarray, goal: Goal) -> np.ndarray:
+    """The least multiple of each change that succeeds in float32. The best point in bfloat16 is a lucky rounding."""
+    low, high, best = np.full(len(images), 0.5), np.full(len(images), 2.5), images.copy()
+    for _ in range(BISECTIONS):
+        middle = (low + high) / 2
+        candidates = np.clip(images + per_image(middle) * (found - images), 0, 1)
+        fooled = goal.reached(query(exact, candidates, labels, goal=goal))
+        best[fooled], low, high = candidates[fooled], np.where(fooled, low, middle), np.where(fooled, middle, high)
+    return best

@@ -29,7 +29,8 @@ class Optimizer(Rows, abc.ABC):
 class GradientAscent(ResumableAttack):
     """Climbs a `loss`, with fresh draws for every gradient, and gives the point that came nearest to the goal.
 
-    On a random model the nearest point is mostly the luckiest, so there it gives the latest.
+    On a random model the nearest point is mostly the luckiest, so there it gives the latest. A success
+    in bfloat16 must hold in float32 before the image leaves.
     """
 
     steps: Count = 50
@@ -58,8 +59,13 @@ class GradientAscent(ResumableAttack):
             better = (gaps < best_gaps[remaining.rows]) | noisy
             best[remaining.rows[better]], best_gaps[remaining.rows[better]] = optimizer.point[better], gaps[better]
 
+        def exact_gaps(rows: np.ndarray | slice) -> np.ndarray:
+            return query(predictor.exact, optimizer.point[rows], attempts.labels[rows], attempts.rivals[rows], goal)
+
         for step in range(effort):
             loss, gradient, gaps = ascent(predictor, self.loss, optimizer.point, attempts.labels, attempts.rivals, goal)
+            if predictor is not predictor.exact and (sure := goal.reached(gaps) & self.stop).any():
+                gaps[sure] = exact_gaps(sure)
             observe(gaps)
             stays = remaining.keep(goal.reached(gaps) & self.stop)
             if not stays.any():
@@ -72,5 +78,5 @@ class GradientAscent(ResumableAttack):
                     gradient[stays],
                 )
             optimizer.move(loss, gradient, step, effort, attempts, threat)
-        observe(query(predictor, optimizer.point, attempts.labels, attempts.rivals, goal))
+        observe(exact_gaps(slice(None)))
         return best, best_gaps

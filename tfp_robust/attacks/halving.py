@@ -18,14 +18,14 @@ from tfp_robust.core.attack import Attempts, ResumableAttack
 from tfp_robust.core.predictor import Predictor
 from tfp_robust.core.threat import Threat
 
-FEWEST = 12
-"""The attempts nearest to the goal that always go on to the next round. They show what that round can gain."""
-
-SAFETY = 1.5
-"""An attempt goes on if this many times the gain of the most improved others would take it to the goal."""
+FEWEST, FIRST_SHARE = 8, 0.05
+"""The nearest attempts, at least so many and this share, always get a round. They show what it can gain."""
 
 MOST_IMPROVED = 0.9
-"""The quantile of the gains that stands for the most improved."""
+"""The quantile of a round's gains that stands for its most improved attempts."""
+
+SPARE = 1.3
+"""Those a little further off come along, since another run for a few attempts would be mostly overhead."""
 
 TYPICAL = 0.5
 """Gains and gaps are measured by an attempt's own progress plus this share of the median, since its own may be none."""
@@ -45,11 +45,14 @@ class Round:
 
 @dataclass(frozen=True)
 class Schedule:
-    """An attack in `rounds` of rising effort. If `exhaustive`, every image that is left gets every round."""
+    """An attack in `rounds` of rising effort.
+
+    An attempt gets a round if `safety` times the gain of that round's most improved would take it to the goal.
+    """
 
     attack: ResumableAttack
     rounds: Sequence[Round]
-    exhaustive: bool = False
+    safety: float = 2.0
 
 
 class Halving:
@@ -94,28 +97,33 @@ class Halving:
 
     def run(self) -> None:
         """Submit all that the rounds find."""
-        self._rounds(np.arange(len(self.image)), self.schedule.rounds)
+        every, (first, *later) = np.arange(len(self.image)), self.schedule.rounds
+        self._descend(every, first)
+        for this in later:
+            if len(rows := self._open(every)):
+                self._round(rows, this)
 
-    def _rounds(self, rows: np.ndarray, rounds: Sequence[Round]) -> None:
-        """Give these attempts the first round, and the promising ones the others."""
-        this, later = rounds[0], rounds[1:]
-        fallen = self._open(rows)
-        while len(fallen):
-            fallen = self._open(self._attack(fallen, this, last=not later))
-        if not later:
-            return
-        rows = self._open(rows)
+    def _round(self, rows: np.ndarray, this: Round) -> None:
+        """Run the nearest of these attempts, and then all that their gains show to be within reach."""
         progress = np.maximum(self.clean_gaps[rows] - self.gaps[rows], 0)
-        scales = progress + TYPICAL * np.median(progress if len(rows) else 0) + 1e-12
+        scales = progress + TYPICAL * np.median(progress) + 1e-12
         needed = np.maximum(self.gaps[rows], 0) / scales
-        kept = self._nearest(rows, needed, later[0].rivals)
+        kept = self._nearest(rows, needed, this.rivals)
         rows, scales, needed = rows[kept], scales[kept], needed[kept]
         levels, gaps = self.levels[self.image[rows]], self.gaps[rows]
-        done, admitted = 0, len(rows) if self.schedule.exhaustive else min(FEWEST, len(rows))
-        while admitted > done:
-            self._rounds(rows[done:admitted], later)
+        done, admitted = 0, len(rows) if np.isinf(self.schedule.safety) else max(FEWEST, int(FIRST_SHARE * len(rows)))
+        while done < min(admitted, len(rows)):
+            self._descend(rows[done:admitted], this)
             gains = np.where(self.levels[self.image[rows]] < levels, needed, (gaps - self.gaps[rows]) / scales)
-            done, admitted = admitted, int(np.sum(needed <= SAFETY * np.quantile(gains[:admitted], MOST_IMPROVED)))
+            reach = min(self.schedule.safety, 1e9) * np.quantile(gains[:admitted], MOST_IMPROVED)
+            done = admitted
+            if np.any(needed[done:] <= reach):
+                admitted = int(np.sum(needed <= SPARE * reach))
+
+    def _descend(self, rows: np.ndarray, this: Round) -> None:
+        """Run these attempts, and again under the next budget those whose images fall."""
+        while len(rows := self._open(rows)):
+            rows = self._attack(rows, this, last=this is self.schedule.rounds[-1])
 
     def _attack(self, rows: np.ndarray, this: Round, *, last: bool) -> np.ndarray:
         """One run at each image's budget. Gives the attempts of the images that fell to it."""

@@ -28,7 +28,7 @@ class PGD(Attack):
     def __call__(
         self, predictor: Predictor, images: np.ndarray, labels: np.ndarray, threat: Threat, *, seed: int = 0
     ) -> np.ndarray:
-        with seeded(seed) if self.random_start else nullcontext():
+        with seeded(seed) if self.random_start else nullcontext(), predictor.precision():
             return projected_gradient_descent(
                 **cleverhans_arguments(predictor, images, labels, threat),
                 eps_iter=self._step(threat),

@@ -26,14 +26,18 @@ REPORTED = ("noise", "square-direct", "apgd-ce", "apgd-margin")
 FEWEST_STEPS = 3
 """A shorter run says too little about an image to drop it."""
 
+QUERY_SAFETY = 1.5
+"""Queries are there to expose hidden gradients, and not to find the last image."""
+
 FEW_DRAWS = 3
 """Behind a gradient in the early rounds."""
 
-RIVAL_ROUNDS = ((0.0, 20), (0.08, 4), (0.25, 2), (0.8, 1), (2.0, 1))
+RIVAL_ROUNDS = ((0.0, 20), (0.08, 8), (0.25, 4), (0.8, 3), (2.0, 1))
 """For each round of the targeted attack: its steps as a multiple of the plan's, and the rivals that an image keeps."""
 
 
-EVASION_ROUNDS = ((0.1, 3), (0.6, 1))
+EVASION_ROUNDS = ((0.06, 3), (0.2, 2), (0.8, 1))
+"""The same for the attack on an alarm."""
 
 
 @dataclass(frozen=True)
@@ -58,25 +62,33 @@ def suite(
     """The stages for `threats` of one region and goal, by rising budget.
 
     The clean `images` show whether the model is random. A `thorough` suite follows one whose checks raised a doubt. It
-    goes on from there, and gives every image that is left the long runs of the gradient attacks.
+    goes on from there, in float32, and gives every image that is left the long runs of the gradient attacks.
     """
-    seen, few = model.with_draws(plan.gradient_draws), model.with_draws(min(plan.gradient_draws, FEW_DRAWS))
     goal, steps = threats[0].goal, plan.steps
     pixels = isinstance(goal, WrongPixels)  # a frame always has more to lose, so none is dropped
     afresh = WHITE_BOX if thorough or pixels else ()
+    safety = math.inf if thorough else Schedule.safety
 
-    def schedule(attack: ResumableAttack, *shares: float, on: Predictor = seen) -> Schedule:
+    def searched(draws: int) -> Predictor:
+        return model.with_draws(draws) if thorough else model.with_draws(draws).for_search()
+
+    seen, few = searched(plan.gradient_draws), searched(min(plan.gradient_draws, FEW_DRAWS))
+
+    def schedule(attack: ResumableAttack, *shares: float, early: Predictor = few, late: Predictor = seen) -> Schedule:
         """Short rounds of these shares of its effort, and then a whole run."""
-        efforts = [] if pixels else [math.ceil(share * attack.effort) for share in shares]
-        early = [Round(few, max(effort, FEWEST_STEPS)) for effort in efforts if attack.effort > 2 * FEWEST_STEPS]
-        return Schedule(attack, [*early, Round(on, attack.effort)], thorough and attack.uses_gradients)
+        efforts = [] if pixels or attack.effort <= 2 * FEWEST_STEPS else [share * attack.effort for share in shares]
+        rounds = [Round(early, max(math.ceil(effort), FEWEST_STEPS)) for effort in efforts]
+        return Schedule(
+            attack, [*rounds, Round(late, attack.effort)], safety if attack.uses_gradients else QUERY_SAFETY
+        )
 
-    def targeted(loss: Loss, rounds: Sequence[tuple[float, int]], early: Predictor, late: Predictor) -> Schedule:
-        made = [Round(early if share < 0.5 else late, max(round(share * steps), 1), kept) for share, kept in rounds]
-        return Schedule(Momentum(loss=loss), made, thorough)
+    def targeted(loss: Loss, shares: Sequence[tuple[float, int]], early: Predictor, late: Predictor) -> Schedule:
+        """Its last round is in float32, where rounding cannot hide the last bit of a gap."""
+        rounds = [Round(early if share < 0.5 else late, max(round(share * steps), 1), kept) for share, kept in shares]
+        return Schedule(Momentum(loss=loss), [*rounds[:-1], replace(rounds[-1], predictor=late.exact)], safety)
 
     if isinstance(goal, UnderAlarm):
-        deployed = model.with_draws(plan.draws)  # the scores depend on the number of draws
+        deployed = searched(plan.draws)  # the scores depend on the number of draws
         yield Stage(f"evade-{goal.score}", targeted(Margin(), EVASION_ROUNDS, deployed, deployed), threats)
         return
     for name, loss in {"apgd-ce": CrossEntropy(), "apgd-margin": Margin()}.items():
@@ -85,22 +97,23 @@ def suite(
         if len(seen(images[:1])) > 1:
             yield Stage("targeted", targeted(EveryDraw(), RIVAL_ROUNDS, few, seen), threats)
         yield Stage("targeted", targeted(Margin(), RIVAL_ROUNDS, few, seen), threats)
-    yield Stage("square-direct", schedule(DirectSquare(queries=plan.queries), 0.04, 0.2), threats, afresh)
+    square = schedule(DirectSquare(queries=plan.queries), 0.04, 0.2, early=few.exact, late=seen.exact)
+    yield Stage("square-direct", square, threats, afresh)
     yield Stage("noise", schedule(Noise()), threats, afresh)
     yield Stage("one-step", schedule(APGD(steps=1)), threats)
     if threats[0].norm == "linf":
         doubled = model.with_draws(2 * plan.gradient_draws)
-        if doubled is seen and seen.varies(images):
-            doubled = seen.repeated(2)
+        if doubled is seen.exact and seen.varies(images):
+            doubled = doubled.repeated(2)
         yield Stage("smaller", schedule(APGD(steps=steps), 0.06), threats, lower=1)
-        yield Stage("doubled", schedule(APGD(steps=2 * steps), 0.06, on=doubled), threats)
+        yield Stage("doubled", schedule(APGD(steps=2 * steps), 0.06, late=doubled), threats)
         yield Stage("unbounded", schedule(APGD(steps=steps, random_start=False)), [replace(UNBOUNDED, goal=goal)])
 
 
 def confident(model: Predictor, threat: Threat, plan: Plan) -> Stage:
     """APGD that goes on past the boundary. One that stops there would leave the model unsure, and flatter an alarm."""
     attack = APGD(steps=max(plan.steps // 5, min(plan.steps, 10)), stop=False)
-    rounds = [Round(model.with_draws(plan.gradient_draws), attack.steps)]
+    rounds = [Round(model.with_draws(plan.gradient_draws).for_search(), attack.steps)]
     return Stage("confident", Schedule(attack, rounds), [threat], every_budget=True)
 
 

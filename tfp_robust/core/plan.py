@@ -29,7 +29,7 @@ class Plan:
     epsilons: Epsilons = EPSILONS  # in L-infinity
     l2_epsilons: L2Epsilons = L2_EPSILONS
     steps: Steps = 50  # of each APGD run
-    queries: Count = 500  # of the gradient-free attack
+    queries: Count = 200  # of the gradient-free attack
     draws: Draws = 10  # behind the deployed prediction of a random model
     gradient_draws: Draws = 10  # behind each gradient or query
     perturbations: Annotated[tuple[str, ...], names(catalog.PERTURBATIONS)] = tuple(catalog.PERTURBATIONS)

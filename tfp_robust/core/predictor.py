@@ -1,6 +1,8 @@
 """From sampled logits to a prediction and its uncertainty."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from copy import copy
 from dataclasses import dataclass
 from functools import cache, partial
 from typing import Any
@@ -8,6 +10,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tfp_robust.core import precision
 from tfp_robust.core.arrays import Array, batches, by_batch
 
 __all__ = ["Facts", "Predictor", "log_mean_probability", "summarize", "uncertainty"]
@@ -87,7 +90,8 @@ def traced(function: Callable[..., Any]) -> Callable[..., Any]:
             predictor.traces[key] = tf.function(
                 lambda *inputs: bound(*inputs), input_signature=signature, autograph=False
             )
-        return predictor.traces[key](*tensors)
+        with predictor.precision():
+            return predictor.traces[key](*tensors)
 
     return call
 
@@ -131,6 +135,24 @@ class Predictor:
         self._stream = tf.random.Generator.from_seed(seed)
         self._redraw, self._varies = redraw and cache(redraw), varies  # equal predictors are traced once
         self.traces: dict[Any, Callable[..., Any]] = {}
+        self._exact: Predictor | None = None
+
+    def for_search(self) -> "Predictor":
+        """A copy that attacks run in bfloat16, with the same draws and graphs; or itself, where that gains nothing."""
+        if self.eager or self._exact or not precision.has_bfloat16():
+            return self
+        cheaper = copy(self)
+        cheaper._exact = self
+        return cheaper
+
+    @property
+    def exact(self) -> "Predictor":
+        """The model in float32."""
+        return self._exact or self
+
+    def precision(self) -> AbstractContextManager[None]:
+        """The scope in which compiled functions of this predictor must be called."""
+        return precision.bfloat16() if self._exact and tf.executing_eagerly() else nullcontext()
 
     def with_draws(self, draws: int) -> "Predictor":
         """The same model with that many draws. One that is deterministic, or makes its own draws, stays as it is."""
@@ -138,6 +160,8 @@ class Predictor:
 
     def varies(self, images: Array) -> bool:
         """Whether two passes differ by more than rounding on any image. It is tried once, on the first images given."""
+        if self._exact:
+            return self._exact.varies(images)
         if self._varies is None:
             passes = (
                 [self.sample(tf.constant(images[rows]), tf.constant([i, i])) for i in range(2)]

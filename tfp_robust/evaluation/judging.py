@@ -43,6 +43,7 @@ def evaluate(
     plan: Plan | None = None,
     attacks: Mapping[str, Attack] | None = None,
     candidates: Iterable[Candidates] = (),
+    keep: Threat | None = None,
     seed: int = 0,
     progress: Callable[[float], None] = lambda share: None,
 ) -> Outcomes:
@@ -57,6 +58,7 @@ def evaluate(
             judged with the draws that it has.
         attacks: further attacks by name, each to run under every threat.
         candidates: adversarial images that exist already.
+        keep: the threat under which each image's most harmful candidate is kept, in memory.
         seed: of the draws and of the attacks' noise.
         progress: is told the share of the work that is done.
     """
@@ -66,7 +68,7 @@ def evaluate(
         (model.with_draws(plan.draws), model.with_draws(plan.gradient_draws)) if plan else (model, model)
     )
     deployed.reseed(seed)
-    outcomes = (PixelOutcomes if labels.ndim > 1 else Outcomes)(deployed, images, labels)
+    outcomes = (PixelOutcomes if labels.ndim > 1 else Outcomes)(deployed.exact, images, labels, keep)
     transferred = set()
     for given in candidates:
         outcomes.add(given.attack, given.images, given.threat)

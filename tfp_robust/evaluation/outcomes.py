@@ -31,11 +31,13 @@ class Outcomes:
     A row has the `image`'s number, the `attack`, its threat's `norm` and `epsilon`, the change's size in each region,
     the predicted `label`, whether it is `correct`, its `margin`, and the scores of uncertainty. A candidate is shown
     to a random model twice. Columns that start with `seen_` come from the first time, and may steer an attack or a
-    choice. The others come from the second, and are only ever counted. The candidates themselves are not kept.
+    choice. The others come from the second, and are only ever counted. Of the candidates themselves, only
+    each image's most harmful one under the threat `keep` is kept.
     """
 
-    def __init__(self, predictor: Predictor, images: Array, labels: np.ndarray) -> None:
-        self.predictor, self.images, self.labels = predictor, images, labels
+    def __init__(self, predictor: Predictor, images: Array, labels: np.ndarray, keep: Threat | None = None) -> None:
+        self.predictor, self.images, self.labels, self.kept_for = predictor, images, labels, keep
+        self._kept: dict[int, tuple[float, np.ndarray]] = {}
         self.checks: list[dict[str, Any]] = []
         self._parts: list[pd.DataFrame] = []
 
@@ -68,8 +70,17 @@ class Outcomes:
         """The same for the candidates of an `attack`, which compete for the worst case from now on."""
         self._parts = self._parts or [self.clean]
         numbers = np.arange(len(self.labels)) if numbers is None else numbers
-        self._parts.append(self._judged_twice(attack, candidates, threat, numbers))
-        return self._parts[-1]
+        self._parts.append(rows := self._judged_twice(attack, candidates, threat, numbers))
+        for place in np.flatnonzero(self.kept_for.allows(rows[self.kept_for.norm])) if self.kept_for else ():
+            image, seen = numbers[place], rows.seen_margin.iat[place]
+            if seen < self._kept.get(image, [self.clean.seen_margin.iat[image]])[0]:
+                self._kept[image] = seen, candidates[place : place + 1][0].copy()
+        return rows
+
+    def kept(self, numbers: np.ndarray) -> np.ndarray:
+        """The most harmful candidates of these images under `kept_for`, or the clean images if none did any harm."""
+        clean = zip(numbers, self.images[numbers], strict=True)
+        return np.stack([self._kept[number][1] if number in self._kept else image for number, image in clean])
 
     def _judged_twice(self, attack: str, candidates: Array, threat: Threat, numbers: np.ndarray) -> pd.DataFrame:
         seen = self.judge(candidates, threat, numbers)

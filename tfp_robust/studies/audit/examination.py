@@ -17,6 +17,7 @@ from tfp_robust.core.predictor import UNCERTAINTY, Predictor
 from tfp_robust.evaluation import Candidates, Outcomes, evaluate
 from tfp_robust.evaluation.calibration import calibration
 from tfp_robust.evaluation.metrics import alarm_rates
+from tfp_robust.evaluation.retries import retried
 from tfp_robust.files import derive_seed
 from tfp_robust.perturbations import perturb
 from tfp_robust.runner.rows import accuracy_row
@@ -64,6 +65,7 @@ def examine(
         plan=plan,
         attacks=evidence.attacks,
         candidates=(Candidates(a, make(t.epsilon), t) for a, make in evidence.transfers.items() for t in linf),
+        keep=headline if deployed.varies(images) else None,
         seed=plan.seed,
         progress=progress,
     )
@@ -76,6 +78,8 @@ def examine(
     rows += [accuracy_row(kind, found, strength=strength) for (kind, strength), found in perturbed.items()]
     rows += _transferred_rows(outcomes, evidence, linf)
     rows += [row for threats in (linf, l2) if threats for row in _direct_rows(name, outcomes, evidence, threats)]
+    if outcomes.kept_for:
+        rows += [accuracy_row(f"worst-case-{n}-tries", found, headline, name) for n, found in retried(outcomes).items()]
     return {
         "model": name,
         "method": describe(plan),
