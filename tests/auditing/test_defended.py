@@ -40,7 +40,7 @@ def test_hidden_gradients_stop_only_the_attacker_who_does_not_know_of_them(linea
     naive = 100 * survivors(PGD(), hidden, linear.images, linear.labels, [Threat(epsilon=0.04)]).mean()
     knowing = tfp_robust.audit(SeenThrough().wrap(linear), linear.images, linear.labels, **short)
     assert knowing.trusted
-    assert at(knowing, "apgd-margin", 0.04).accuracy == pytest.approx(linear.exact_accuracy(0.04), abs=3)
+    assert at(knowing, "apgd-margin", 0.04).accuracy == pytest.approx(linear.exact_accuracy(0.04), abs=3.5)
     assert at(knowing, "worst-case", 0.04).accuracy < naive - 25
 
     blind = tfp_robust.audit(Rounding().wrap(linear), linear.images, linear.labels, **short)

@@ -84,6 +84,8 @@ def test_noise_that_only_the_last_images_show_is_found():
 def test_a_predictor_is_taken_as_it_is(linear):
     predictor = Predictor(lambda images, seed: linear(images)[None])
     assert as_predictor(predictor, linear.images[:1], linear.labels[:1]) is predictor
+    with pytest.raises(InputError, match="takes RGB"):
+        adapted(predictor, linear, channels="bgr")
     assert as_predictor(linear, linear.images[:1], linear.labels[:1])(linear.images).shape == (1, 100, 10)
 
 

@@ -127,7 +127,6 @@ def test_a_users_file_on_a_users_folder(tmp_path, capsys, compile_report):
         (["--model", "a.h5", "--input-range", "255"], "like 0,255"),
         (["--epsilons", "0"], "above zero"),
         (["--model", "{root}/saved_models/examples/gtsrb-cnn"], "43 classes and the data has 10"),
-        (["--model", "{root}/saved_models/examples/gtsrb-cnn", "--channels", "bgr"], "takes RGB"),
     ],
 )
 def test_bad_input_stops_before_anything_is_written(root, tmp_path, monkeypatch, arguments, message):

@@ -61,7 +61,10 @@ def advice(probe: Probe, feed: Feed, names: Names | None) -> str | None:
     if fitted and (fitted.trial.more_likely(best.trial, ANY_GAIN) if best else _far_better(fitted, given)):
         best = fitted
     if best and (probe.calls == 1 or _holds_without_noise(best, probe, feed)):
-        return _worded(best, probe.trial(feed, any_order=False), names)
+        line = _worded(best, probe.trial(feed, any_order=False), names)
+        if _spares_reordering(best, given) and not best.trial.more_accurate(given, ANY_GAIN):
+            line += f". Or else its classes are in another order: {classes_option(given.order, names)}"
+        return f"{line}. {VOUCH}"
     return None
 
 
@@ -104,9 +107,12 @@ def _ranked(probe: Probe, feeds: Iterable[Feed]) -> list[Trial]:
 
 
 def _misfit(trial: Trial) -> float:
-    """The calibrated loss. The plain loss parts feeds that differ only in scale, and a known order wins a tie."""
-    plain = math.log1p(trial.losses().mean())
-    return trial.calibrated_losses.mean() + 0.2 * plain + (0 if trial.known_order else 0.05)
+    """The calibrated loss, with a little of the plain loss, which parts feeds that differ only in scale.
+
+    It is rounded, so that of several feeds that fit well the first is named, which changes least.
+    """
+    plain = math.log1p(max(trial.losses().mean(), 0.1))
+    return round(trial.calibrated_losses.mean() + 0.2 * plain + (0 if trial.known_order else 0.05), 2)
 
 
 def _fitted(probe: Probe, start: Trial) -> Suspect | None:
@@ -184,5 +190,5 @@ def _worded(suspect: Suspect, given: Trial, names: Names | None) -> str:
         )
     return (
         f"the model gets {given.right.mean():.0%} right as it is fed (loss {given.losses().mean():.2f}), and "
-        f"{trial.right.mean():.0%} (loss {trial.losses().mean():.2f}) {' and '.join(changes)}. {note}. {VOUCH}"
+        f"{trial.right.mean():.0%} (loss {trial.losses().mean():.2f}) {' and '.join(changes)}. {note}"
     )
