@@ -223,7 +223,7 @@ def test_noise_that_a_larger_gain_would_drown_is_no_wrong_feeding(relu_network, 
     images, labels, random = to_unit(digits.test.images), digits.test.labels, np.random.default_rng(0)
 
     def model(inputs):
-        return relu_network(inputs, 0) + random.normal(0, 4, (len(inputs), 10))
+        return relu_network(inputs, 0) + random.normal(0, 15, (len(inputs), 10))
 
     assert adapt(model, images, labels, Feed()).predictor.varies(images)
 

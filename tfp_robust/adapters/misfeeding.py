@@ -27,6 +27,8 @@ ESTIMATED = Bar(share=0.22, accuracy=0.06, loss=0.1)
 ANY_GAIN = Bar(share=0.0, accuracy=0.0, loss=0.02)
 LEAST_MARGIN, MOST_MARGIN, WRONG_SCALE = 0.5, 60.0, 16
 """A median margin outside these bounds is suspect, if a usual feed moves it by at least that factor."""
+OVERCONFIDENT = 1.5
+"""A model that was trained on 0 to 255 is overconfident: fed rightly, its plain loss may be higher by this factor."""
 
 VOUCH = "If it is right as it is, say so with --trust-feeding (in Python, trust_feeding=True)"
 
@@ -142,15 +144,14 @@ def _far_better(suspect: Suspect, given: Trial) -> bool:
 
 
 def _mends_the_scale(trial: Trial, given: Trial) -> bool:
-    """ReLU networks keep most predictions when their input is scaled, so a wrong scale shows in confidence alone.
-
-    A model that was trained on 0 to 255 is overconfident, so its plain loss may be somewhat higher when fed rightly.
-    """
+    """ReLU networks keep most predictions when their input is scaled, so a wrong scale shows in confidence alone."""
     new, old = (preprocess(np.array([[0.0] * 3, [1.0] * 3]), feed) for feed in (trial.feed, given.feed))
     if not np.allclose(new / np.abs(new).max(), old / np.abs(old).max(), atol=0.01):
         return False  # their black and white differ in more than scale
     loss, before = trial.losses().mean(), given.losses().mean()
-    too_small = given.margin < LEAST_MARGIN and trial.margin > WRONG_SCALE * given.margin and loss < 1.5 * before
+    too_small = (
+        given.margin < LEAST_MARGIN and trial.margin > WRONG_SCALE * given.margin and loss < OVERCONFIDENT * before
+    )
     too_large = given.margin > MOST_MARGIN and WRONG_SCALE * trial.margin < given.margin and 4 * loss < before
     return (too_small or too_large) and trial.calibrated_losses.mean() < 1.05 * given.calibrated_losses.mean() + 0.002
 
@@ -167,6 +168,8 @@ def _holds_without_noise(suspect: Suspect, probe: Probe, feed: Feed) -> bool:
         replace(whole.part(slice(MOST_IMAGES // 2)), calls=CONFIRMING_CALLS).trial(tried)
         for whole, tried in ((probe, feed), (suspect.probe, suspect.trial.feed))
     )
+    if trial.margin > WRONG_SCALE * given.margin and trial.losses().mean() > OVERCONFIDENT * given.losses().mean():
+        return False  # it drowns the noise that is left, at a scale that no training would give
     return _far_better(again := suspect._replace(trial=trial), given) or _spares_reordering(again, given)
 
 
