@@ -47,7 +47,7 @@ setup(
             *CLUSTER,
             *BENCHMARK,
             "hypothesis",
-            "import-linter",
+            "import-linter>=2.6",
             "mypy",
             "pytest",
             "pytest-xdist",

@@ -3,13 +3,15 @@
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
 
+from tfp_robust.core.version import VERSION
+
 if TYPE_CHECKING:
     from tfp_robust.api.auditing import audit
     from tfp_robust.api.deploying import export
     from tfp_robust.api.segmenting import score_segmenter
 
 __all__ = ["audit", "export", "score_segmenter"]
-__version__ = "0.2.0"
+__version__ = VERSION
 
 _HOMES = {"audit": "api.auditing", "export": "api.deploying", "score_segmenter": "api.segmenting"}
 

@@ -198,64 +198,17 @@ DETECTORS = {
     "dropout-uncertainty": Method("Uncertainty", "Dropout", "detectors.uncertainty:DropoutUncertainty"),
     "posterior": Method("Uncertainty", "Posterior", "detectors.uncertainty:Posterior"),
 }
-UNCERTAINTY = [name for name, method in DETECTORS.items() if method.group == "Uncertainty"]
 METHODS = PERTURBATIONS | ATTACKS | PIXEL_ATTACKS | DEFENSES | DETECTORS
 TABLES = {"perturbation": PERTURBATIONS, "attack": ATTACKS | PIXEL_ATTACKS, "defense": DEFENSES, "detector": DETECTORS}
 """The tables of a configuration that hold each method's own settings."""
 
-ABLATIONS: dict[str, tuple[str, dict[str, Any]]] = {
-    "color-ensemble-no-denoising": ("no denoising", {"denoise": False}),
-    "color-ensemble-rgb-only": ("RGB only", {"spaces": ("rgb",)}),
-    "color-ensemble-no-crop": ("no second pass", {"crop": False}),
-}
-PATTERNED = "cnn+resize-pad"
-
-
-@dataclass(frozen=True)
-class Subject:
-    """What the comparison of defenses judges: a model, perhaps behind a defense or with a part left out."""
-
-    kind: str
-    defense: str | None
-    variant: dict[str, Any]
-
-    @property
-    def tabled(self) -> bool:
-        """Whether it stands in the tables of Gowda and Yuan, and so meets their attacks."""
-        theirs = self.kind.removesuffix(ADVERSARIAL) in (SOURCE, "resnet", COLOR_ENSEMBLE)
-        return theirs and self.defense in (None, "pixel-deflection") and not self.variant
-
-
-def subject(name: str) -> Subject:
-    """The parts of a name such as `cnn`, `cnn+jpeg` or `color-ensemble-rgb-only`."""
-    if name in ABLATIONS:
-        return Subject(COLOR_ENSEMBLE, None, ABLATIONS[name][1])
-    kind, _, defense = name.partition("+")
-    return Subject(kind, defense or None, {})
-
-
-# The audit's. A condition's name is for L-infinity; `in_norm` gives the one for L2.
-DIRECT_ATTACKS = {"noise": "Noise", "square-direct": "Square", "apgd-ce": "APGD-CE", "apgd-margin": "APGD-margin"}
-WHITE_BOX = ("apgd-ce", "apgd-margin", "apgd-targeted", "apgd-mean")
 TRANSFERRED = ("pgd", "mim")
+"""The attacks that are made on another model, to test the direct ones."""
+
 HEADLINE = 8 / 255
 
 SMALL = 2 / 255
 """The L-infinity budget that reports show beside it, where undefended models still differ."""
-CHECKS = {
-    "accuracy": "Beats guessing",
-    "softmax": "One softmax",
-    "randomness": "Fresh noise",
-    "batch": "Ignores the batch",
-    "gradients": "Gradients",
-    "unbounded": "No budget",
-    "one-step": "One step",
-    "smaller": "Smaller budget",
-    "doubled": "Doubled effort",
-    "transfer": "Transfer",
-    "gradient-free": "Gradient-free",
-    "noise": "Random noise",
-}
 SCORES = {"entropy": "Entropy", "mutual_information": "Mutual information", "variance": "Variance"}
 
 OURS = "tfp_robust"
@@ -279,7 +232,6 @@ TASKS = {
 }
 
 DATASETS = {"digits": "Digits", "gtsrb": "GTSRB", "planesnet": "PlanesNet", "folder": "Image folder"}
-FRAME_SETS = {"synthetic": "synthetic scenes", "camvid": "CamVid", "folder": "Image folder"}
 CREDITS = {
     "camvid": "CamVid by Brostow, Fauqueur and Cipolla (2009), in SegNet's 11 classes; the frames shown are under "
     "CC BY-NC 4.0",
@@ -287,10 +239,6 @@ CREDITS = {
     "gtsrb": "Stallkamp, Schlipsing, Salmen and Igel, IJCNN 2011",
     "planesnet": "PlanesNet by rhammell, with imagery by Planet; the sample images are under CC BY-SA 4.0",
 }
-CAMVID_CLASSES = (
-    *("Sky", "Building", "Pole", "Road", "Pavement", "Tree"),
-    *("SignSymbol", "Fence", "Car", "Pedestrian", "Bicyclist"),
-)
 PRESETS = ("quick", "cpu", "full")
 
 
@@ -300,7 +248,8 @@ def model(name: str) -> Model:
     if name in SEGMENTERS:
         return SEGMENTERS[name]
     if is_own(plain):
-        found = Model(OWN, plain.partition(":")[2], OWN_COLORS[0], "own", "own", network="own:OwnNetwork")
+        label = plain.partition(":")[2].partition("-")[0]  # without the hash of an instance
+        found = Model(OWN, label, OWN_COLORS[0], "own", "own", network="own:OwnNetwork")
     elif plain in PLAIN_MODELS:
         found = PLAIN_MODELS[plain]
     else:
@@ -309,11 +258,8 @@ def model(name: str) -> Model:
 
 
 def code_key(name: str) -> str:
-    """A hash of the user's code behind `name`, which may be `mine:tiny-adv` or `mine:tiny+mine:Blur`.
-
-    It is empty for a built-in name.
-    """
-    return "".join(registry.code_key(part.removesuffix(ADVERSARIAL)) for part in name.split("+") if is_own(part))
+    """A hash of the user's code behind `name`, which may be `mine:tiny-adv`. It is empty for a built-in name."""
+    return registry.code_key(name.removesuffix(ADVERSARIAL)) if is_own(name) else ""
 
 
 def build(name: str, /, **settings: object) -> Any:
@@ -331,30 +277,22 @@ def build(name: str, /, **settings: object) -> Any:
 
 
 def labels(names: Iterable[str]) -> dict[str, dict[str, Any]]:
-    """How reports show each of these models, methods and subjects such as `cnn+jpeg`. It imports nothing.
+    """How reports show each of these models and methods. It imports nothing.
 
-    Each gets a `group` and a `label`. A model or a subject also gets `color`, `bayesian`, `adversarial` and `random`,
-    and so does every own name, since any may be a model. Own names get their colours in the order given.
+    Each gets a `group` and a `label`. A model also gets `color`, `bayesian`, `adversarial` and `random`, and so does
+    every own name, since any may be a model. Own names get their colours in the order given, and are written in full
+    where two would look alike.
     """
     names = list(names)
-    own = list(dict.fromkeys(p.removesuffix(ADVERSARIAL) for name in names for p in name.split("+") if is_own(p)))
+    own = list(dict.fromkeys(name.removesuffix(ADVERSARIAL) for name in names if is_own(name)))
     colors, short = dict(zip(own, cycle(OWN_COLORS))), [model(name).label for name in own]
-
-    def shown(name: str) -> Model:
-        found, plain = model(name), name.removesuffix(ADVERSARIAL)
-        if plain not in own:
-            return found
-        return replace(found, color=colors[plain], label=plain if short.count(found.label) > 1 else found.label)
 
     def entry(name: str) -> dict[str, Any]:
         if name in METHODS:
             return {"group": METHODS[name].group, "label": METHODS[name].label}
-        parts = subject(name)
-        found = shown(parts.kind)
-        if parts.defense:
-            found = replace(found, label=f"{found.name} + {entry(parts.defense)['label']}")
-        elif parts.variant:
-            found = replace(found, label=f"{found.name}, {ABLATIONS[name][0]}")
+        found, plain = model(name), name.removesuffix(ADVERSARIAL)
+        if plain in own:
+            found = replace(found, color=colors[plain], label=plain if short.count(found.label) > 1 else found.label)
         return {key: getattr(found, key) for key in ("group", "label", "color", "bayesian", "adversarial", "random")}
 
     return {name: entry(name) for name in names}

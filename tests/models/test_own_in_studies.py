@@ -10,10 +10,11 @@ import pytest
 
 from tfp_robust import catalog, models
 from tfp_robust.errors import InputError
-from tfp_robust.runner.jobs import runner, trainings
+from tfp_robust.runner.jobs import trainings
 from tfp_robust.runner.progress import Progress
 from tfp_robust.runner.records import manifest
 from tfp_robust.runner.repeat import Repeat
+from tfp_robust.runner.running import runner
 from tfp_robust.runner.settings import Settings
 
 pytestmark = pytest.mark.slow

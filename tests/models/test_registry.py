@@ -118,12 +118,10 @@ def test_keys_and_names_are_the_same_in_every_process(write):
 
 
 def test_labels_need_no_module():
-    found = catalog.labels(["cnn", "fgsm", "absent:a", "absent:b-adv", "other:a", "cnn+jpeg", "absent:a+absent:Blur"])
+    found = catalog.labels(["cnn", "fgsm", "absent:a", "absent:b-adv", "other:a"])
     assert found["fgsm"] == {"group": "White-box attacks", "label": "FGSM"}
     assert [found[name]["label"] for name in ("absent:a", "absent:b-adv")] == ["absent:a", "b"]
     assert found["absent:b-adv"]["adversarial"]
-    assert found["cnn+jpeg"]["label"] == "CNN baseline + JPEG"
-    assert found["absent:a+absent:Blur"]["label"] == "absent:a + Blur"
     assert len({found[name]["color"] for name in ("cnn", "absent:a", "absent:b-adv", "other:a")}) == 4
 
 

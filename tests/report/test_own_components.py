@@ -14,7 +14,7 @@ from tfp_robust.report.outline import set_up
 from tfp_robust.report.plot import Plot
 from tfp_robust.report.table import Table
 from tfp_robust.report.text import latex
-from tfp_robust.studies.reports import REPORTS
+from tfp_robust.studies.reports import report_of
 
 
 @pytest.fixture
@@ -22,7 +22,7 @@ def published(root):
     def read(study, **renamed):
         """The first repeat of a published study, in which each model or method of `renamed` has another name."""
         data = "camvid" if study == "segmentation" else "gtsrb"
-        results = REPORTS[study].read(root / f"reports/published-{data}/{study}")
+        results = report_of(study).read(root / f"reports/published-{data}/{study}")
         named = zip(results.manifest["records"], results.records, strict=True)
         kept = {name: record for name, record in named if record["repeat"] == 0}
         text = json.dumps([results.manifest, list(kept.values())])
@@ -90,7 +90,7 @@ def test_many_own_models_have_marks_of_their_own_and_their_names_stay_text(publi
 
 
 def test_stored_labels_outrank_the_built_in_ones_which_fill_in_for_old_results(root):
-    old = REPORTS["audit"].read(root / "reports/published-gtsrb/audit")
+    old = report_of("audit").read(root / "reports/published-gtsrb/audit")
     assert "labels" not in old.manifest
     assert (old.models["fbnn-bbb"].name, old.models["fbnn-bbb"].bayesian) == ("F-BNN BBB", True)
     new = replace(old, manifest=old.manifest | {"labels": {"fbnn-bbb": {"group": "Then", "label": "As stored"}}})

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from tfp_robust import catalog
+from tfp_robust.core.alarm import threshold
 from tfp_robust.core.options import Count, NonNegative, options
 from tfp_robust.core.predictor import Predictor
 from tfp_robust.core.recipe import MAX_IMAGE_SIZE, Architecture
@@ -23,7 +24,6 @@ from tfp_robust.models.own import OwnNetwork
 
 FORMAT = 1
 DRAWS = 30
-FALSE_ALARMS = 0.05
 
 
 @options
@@ -36,7 +36,7 @@ class Alarm:
     @classmethod
     def on(cls, entropies: np.ndarray, *, draws: int) -> "Alarm":
         """The one that rings on 5 % of the clean images that gave these `entropies`."""
-        return cls(draws=draws, threshold=float(np.quantile(entropies, 1 - FALSE_ALARMS)))
+        return cls(draws=draws, threshold=threshold(entropies))
 
 
 @dataclass(frozen=True)
@@ -128,7 +128,7 @@ def _empty(description: dict[str, Any], function: object, folder: Path) -> Netwo
         name = kind.removesuffix(catalog.ADVERSARIAL)
         raise InputError(
             f"{folder} needs your code, which a saved model never imports. If you trust it, name it again: "
-            f"models.load(folder, architecture={name!r}), or --architecture on the export command"
+            f"models.load(folder, architecture={name!r}), or --architecture on the command line"
         )
     own = partial(OwnNetwork, kind, **shape, seed=description["own"]["seed"], function=catalog.name_of(function))
     return posterior_of(kind).empty(own, description)

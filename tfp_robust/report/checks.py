@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from tfp_robust import catalog
 from tfp_robust.report.by_model import by_model
 from tfp_robust.report.results import Report
 from tfp_robust.report.table import Bold, Table
@@ -27,9 +26,25 @@ HEADINGS = {
 }
 """Short forms for the table. Any other check stands under its title."""
 
+TITLES = {
+    "accuracy": "Beats guessing",
+    "softmax": "One softmax",
+    "randomness": "Fresh noise",
+    "batch": "Ignores the batch",
+    "gradients": "Gradients",
+    "unbounded": "No budget",
+    "one-step": "One step",
+    "smaller": "Smaller budget",
+    "doubled": "Doubled effort",
+    "transfer": "Transfer",
+    "gradient-free": "Gradient-free",
+    "noise": "Random noise",
+}
+"""Of the checks, by the names that records give them."""
+
 
 def _title(check: object) -> str:
-    return catalog.CHECKS.get(str(check), str(check))
+    return TITLES.get(str(check), str(check))
 
 
 def _verdict(repeats: pd.DataFrame) -> str:

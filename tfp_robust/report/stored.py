@@ -12,7 +12,7 @@ FIRST_COLUMNS = ("dataset", "model", "repeat", "condition", "source", "epsilon",
 """Of every study's results.csv."""
 
 CODE_KEY = "code_key"
-"""Stands among the settings of a user's own method, and holds a hash of its code."""
+"""Holds hashes of users' code in written settings. Reading them back ignores it, since the code may have changed."""
 
 SAMPLES = 8
 """Images in a row of a grid."""

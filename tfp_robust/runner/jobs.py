@@ -1,24 +1,23 @@
 """A study as a list of jobs, and the way to run them in this process. `cluster.py` runs the same list elsewhere."""
 
 import gc
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 from operator import attrgetter
 from typing import NamedTuple
 
-from filelock import Timeout
-
 from tfp_robust import catalog
 from tfp_robust.attacks import MinimalAttack
-from tfp_robust.core import registry
 from tfp_robust.data import Dataset
-from tfp_robust.files import locked
+from tfp_robust.files import digest
 from tfp_robust.runner.progress import Progress
-from tfp_robust.runner.records import own_code
 from tfp_robust.runner.repeat import Repeat
 from tfp_robust.runner.settings import Settings
+from tfp_robust.runner.training import RECIPES
+
+EVALUATION = 1
+"""Raise it by hand when a change to `evaluate`, its suite or its checks changes what the studies give."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,12 +47,12 @@ def trainings(repeat: Repeat, kinds: Iterable[str]) -> dict[str, Job]:
     return jobs
 
 
-def adversarial_sets(repeat: Repeat, trained: dict[str, Job]) -> dict[tuple[str, float], Job]:
+def adversarial_sets(repeat: Repeat, attacks: Sequence[str], trained: dict[str, Job]) -> dict[tuple[str, float], Job]:
     """A job for each attack and budget. The budgets of a minimal attack share one search."""
     settings = repeat.settings
     jobs: dict[tuple[str, float], Job] = {}
     for epsilon in settings.epsilons:
-        for attack in settings.attacks:
+        for attack in attacks:
             needs = among(trained, catalog.SOURCE)
             if isinstance(settings.method(attack), MinimalAttack):
                 needs += among(jobs, (attack, settings.epsilons[0]))
@@ -72,7 +71,12 @@ class Wanted(NamedTuple):
 
     subject: tuple[str, ...]
     kinds: Sequence[str]  # the models that it is made from
-    key: str  # hashes all that decides it
+    inputs: Sequence[object]  # all that decides it
+
+
+def record_key(*inputs: object) -> str:
+    """A hash of a record's `inputs`, and of the versions of the jobs and of the judge that make it."""
+    return digest(RECIPES, EVALUATION, *inputs)
 
 
 def by_record(
@@ -94,7 +98,7 @@ def by_record(
     for index in range(settings.repeats):
         repeat = Repeat(settings, data, index, progress)
         records = {
-            f"records/{catalog.file_name('-'.join(record.subject))}-r{index}-{record.key}.json": record
+            f"records/{catalog.file_name('-'.join(record.subject))}-r{index}-{record_key(*record.inputs)}.json": record
             for record in wanted(repeat)
         }
         names += records
@@ -124,32 +128,3 @@ def run_here(settings: Settings, data: Dataset, jobs: Sequence[Job], progress: P
 
 
 Run = Callable[[Settings, Dataset, Sequence[Job], Progress], None]
-
-
-@contextmanager
-def runner(settings: Settings) -> Iterator[Run]:
-    """What runs this study's jobs. A cluster is reached here, so that a wrong address shows before any work."""
-    registry.refresh()
-    own_code(settings)  # takes the keys before the user's code has run, and changed its own state
-    if settings.workers or settings.scheduler:
-        from tfp_robust.runner.cluster import connected
-
-        with connected(settings) as run:
-            yield run
-    else:
-        yield run_here
-
-
-@contextmanager
-def exclusive(settings: Settings, progress: Progress) -> Iterator[None]:
-    """Hold a study's folders. A second run waits here, and then finds the first one's results."""
-    lock = locked(settings.models_folder)
-    try:
-        lock.acquire(blocking=False)
-    except Timeout:
-        progress.say(f"Waiting for another run that is using {settings.models_folder}")
-        lock.acquire()
-    try:
-        yield
-    finally:
-        lock.release()

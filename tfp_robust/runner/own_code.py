@@ -9,10 +9,8 @@ import numpy as np
 
 from tfp_robust import catalog
 from tfp_robust.errors import InputError, blamed_on
+from tfp_robust.report.stored import CODE_KEY
 from tfp_robust.runner.presets import Table
-
-CODE_KEY = "code_key"
-"""Holds hashes of users' code in written settings. Reading them back ignores it, since the code may have changed."""
 
 
 def _name(thing: object) -> object:

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-import tfp_robust
 from tfp_robust import catalog, quiet
+from tfp_robust.core.version import VERSION
 from tfp_robust.data import Dataset
 from tfp_robust.files import write_json
 from tfp_robust.report.stored import FORMAT
@@ -56,9 +56,8 @@ def manifest(settings: Settings, data: Dataset, records: list[str]) -> dict[str,
 
 
 def _named(settings: Settings) -> list[str]:
-    """Every model and method of a study, and every model behind a defense. The models come first."""
-    subjects = [name for name in getattr(settings, "subjects", ()) if isinstance(name, str)]
-    return list(dict.fromkeys(chain(settings.kinds, subjects, *settings.methods.values())))
+    """Every model and method of a study. The models come first."""
+    return list(dict.fromkeys(chain(settings.kinds, *settings.methods.values())))
 
 
 def own_code(settings: Settings) -> dict[str, str]:
@@ -71,15 +70,14 @@ def _labels(settings: Settings, data: Dataset) -> dict[str, dict[str, Any]]:
     labels = catalog.labels(_named(settings))
     for kind in filter(catalog.is_own, dict.fromkeys(settings.kinds)):
         network = Repeat(settings, data, 0, Progress()).build(kind)
-        for name in (name for name in labels if catalog.subject(name).kind == kind):
-            labels[name] |= {"bayesian": bool(network.posterior_scales()), "random": network.random}
+        labels[kind] |= {"bayesian": bool(network.posterior_scales()), "random": network.random}
     return labels
 
 
 def environment() -> dict[str, Any]:
     """The versions and the hardware of this process."""
     return {
-        "versions": {"tfp-robust": tfp_robust.__version__, "python": platform.python_version()}
+        "versions": {"tfp-robust": VERSION, "python": platform.python_version()}
         | {library: version(library) for library in LIBRARIES},
         "system": f"{platform.system()} {platform.machine()}",
         "cpus": os.cpu_count(),

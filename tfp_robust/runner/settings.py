@@ -17,8 +17,8 @@ from tfp_robust.core.plan import EPSILONS, L2_EPSILONS, MAX_IMAGES, Draws, Epsil
 from tfp_robust.core.recipe import MAX_IMAGE_SIZE, MAX_MEMBERS, AdversarialTraining, Architecture, Training
 from tfp_robust.data import Dataset, load
 from tfp_robust.errors import InputError, blamed_on, explained
+from tfp_robust.report.stored import CODE_KEY
 from tfp_robust.runner import own_code
-from tfp_robust.runner.own_code import CODE_KEY
 from tfp_robust.runner.presets import Table, defaults, merge
 from tfp_robust.runner.progress import Progress
 

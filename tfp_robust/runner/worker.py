@@ -51,9 +51,9 @@ def perform(order: Order, index: int, work: str, arguments: tuple, *needs: None)
             _held.clear()
             _held.update(_open(order), order=order)
         if _held.get("index") != index:
-            repeat = resolve_name("tfp_robust.runner.repeat:Repeat")(
-                _held["settings"], _held["data"], index, Progress()
-            )
+            from tfp_robust.runner.repeat import Repeat
+
+            repeat = Repeat(_held["settings"], _held["data"], index, Progress())
             _held.update(repeat=repeat, index=index)
             gc.collect()  # the last repeat's models and graphs refer to each other
         resolve_name(work)(_held["repeat"], *arguments)

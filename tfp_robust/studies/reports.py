@@ -1,27 +1,21 @@
 """Rebuild any study's report from its stored results."""
 
 from pathlib import Path
+from pkgutil import iter_modules, resolve_name
 
+from tfp_robust import studies
 from tfp_robust.errors import InputError
 from tfp_robust.files import locked
 from tfp_robust.report.results import Report
 from tfp_robust.report.stored import read_manifest
 from tfp_robust.report.writing import write_files
-from tfp_robust.studies.audit.report import AuditReport
-from tfp_robust.studies.benchmark.report import BenchmarkReport
-from tfp_robust.studies.defenses.report import DefensesReport
-from tfp_robust.studies.detectors.report import DetectorsReport
-from tfp_robust.studies.paper.report import PaperReport
-from tfp_robust.studies.segmentation.report import SegmentationReport
 
-REPORTS: dict[str, type[Report]] = {
-    "paper": PaperReport,
-    "audit": AuditReport,
-    "defenses": DefensesReport,
-    "detectors": DetectorsReport,
-    "segmentation": SegmentationReport,
-    "benchmark": BenchmarkReport,
-}
+
+def report_of(study: str) -> type[Report]:
+    """The report of the study in the folder of that name: `PaperReport` in `paper/report.py`, and so on."""
+    if study not in (module.name for module in iter_modules(studies.__path__) if module.ispkg):
+        raise LookupError(f"there is no study {study!r}")
+    return resolve_name(f"{studies.__name__}.{study}.report:{study.title()}Report")
 
 
 def rebuild(folder: Path | str) -> Report:
@@ -29,7 +23,7 @@ def rebuild(folder: Path | str) -> Report:
     with locked(Path(folder).resolve()):
         manifest = read_manifest(Path(folder))
         try:
-            results = REPORTS[manifest["pipeline"]].read(Path(folder).resolve(), manifest)
+            results = report_of(manifest["pipeline"]).read(Path(folder).resolve(), manifest)
             write_files(results)
         except InputError:
             raise

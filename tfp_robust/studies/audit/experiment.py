@@ -8,12 +8,10 @@ from typing import Any, cast
 from tfp_robust import catalog
 from tfp_robust.core.arrays import Array
 from tfp_robust.data import Dataset, Split, to_unit
-from tfp_robust.files import digest
 from tfp_robust.runner.jobs import Job, Wanted, adversarial_sets, by_record
 from tfp_robust.runner.progress import Progress
 from tfp_robust.runner.records import store
 from tfp_robust.runner.repeat import Repeat
-from tfp_robust.runner.training import RECIPES
 from tfp_robust.studies.audit.examination import RECIPE, Evidence, examine
 from tfp_robust.studies.audit.settings import AuditSettings
 
@@ -21,7 +19,7 @@ from tfp_robust.studies.audit.settings import AuditSettings
 def _common(settings: AuditSettings) -> list[Any]:
     """What goes into every record's name, which hashes all that decides it."""
     spelled = settings.spelled_out()
-    return [RECIPE, RECIPES, *(spelled[key] for key in ("attack", "perturbation", "test_images", "clean_images"))]
+    return [RECIPE, *(spelled[key] for key in ("attack", "perturbation", "test_images", "clean_images"))]
 
 
 def study(settings: AuditSettings, data: Dataset, progress: Progress) -> tuple[list[str], list[Job]]:
@@ -30,11 +28,11 @@ def study(settings: AuditSettings, data: Dataset, progress: Progress) -> tuple[l
     def wanted(repeat: Repeat) -> Iterator[Wanted]:
         for kind in settings.models:
             folders = [repeat.model_folder(made).name for made in (kind, catalog.SOURCE)]
-            kinds = [*[catalog.SOURCE] * bool(settings.attacks), kind]
-            yield Wanted((kind,), kinds, digest(_common(settings), folders, settings.plan(repeat, kind)))
+            kinds = [catalog.SOURCE, kind] if settings.attacks else [kind]
+            yield Wanted((kind,), kinds, (_common(settings), folders, settings.plan(repeat, kind)))
 
     def transferred(repeat: Repeat, kinds: list[str], trained: dict[str, Job]) -> Iterable[Job]:
-        return adversarial_sets(repeat, trained).values()
+        return adversarial_sets(repeat, settings.attacks, trained).values()
 
     return by_record(settings, data, progress, wanted, audit, stage="Auditing", prepare=transferred)
 
@@ -63,7 +61,7 @@ def _examined(repeat: Repeat, kind: str, update: Callable[[float], None]) -> dic
     settings = cast(AuditSettings, repeat.settings)
 
     def transferred(attack: str, epsilon: float) -> Array:
-        return repeat.adversarial(attack, epsilon).images
+        return repeat.adversarial(attack, epsilon).made["images"]
 
     evidence = _evidence(settings, repeat.attacked, repeat.scored, repeat.validation, lambda split: split.pixels)
     evidence = replace(

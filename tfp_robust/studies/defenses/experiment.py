@@ -5,14 +5,12 @@ from collections.abc import Iterator
 from tfp_robust import catalog
 from tfp_robust.data import Dataset
 from tfp_robust.errors import InputError
-from tfp_robust.files import digest
 from tfp_robust.runner.jobs import Job, Wanted, by_record
 from tfp_robust.runner.progress import Progress
 from tfp_robust.runner.records import store
 from tfp_robust.runner.repeat import Repeat
-from tfp_robust.runner.training import RECIPES
-from tfp_robust.studies.audit import examination
 from tfp_robust.studies.defenses.settings import DefenseSettings
+from tfp_robust.studies.defenses.subjects import subject_of
 from tfp_robust.studies.defenses.trial import RECIPE, Trial
 
 
@@ -21,14 +19,14 @@ def study(settings: DefenseSettings, data: Dataset, progress: Progress) -> tuple
         raise InputError(f"{catalog.CONTROL} is the black-box attacker's own model, so it cannot be judged here")
     spelled = settings.spelled_out()
     decisive = map(spelled.get, ("attack", "attacks", "test_images", "clean_images"))
-    common = [RECIPE, examination.RECIPE, RECIPES, *decisive]
+    common = [RECIPE, *decisive]
 
     def wanted(repeat: Repeat) -> Iterator[Wanted]:
         for name in settings.subjects:
-            subject = catalog.subject(name)
+            subject = subject_of(name)
             folders = [repeat.model_folder(kind).name for kind in (subject.kind, catalog.CONTROL)]
-            key = digest(common, folders, settings.plan(repeat, subject.kind), spelled["defense"].get(subject.defense))
-            yield Wanted((name,), (catalog.CONTROL, subject.kind), key)
+            inputs = common, folders, settings.plan(repeat, subject.kind), spelled["defense"].get(subject.defense)
+            yield Wanted((name,), (catalog.CONTROL, subject.kind), inputs)
 
     return by_record(settings, data, progress, wanted, judge)
 

@@ -10,6 +10,7 @@ from tfp_robust import catalog
 from tfp_robust.report.examined import COLUMNS, Examined
 from tfp_robust.report.intervals import Estimate
 from tfp_robust.report.stored import Label
+from tfp_robust.studies.defenses.subjects import ABLATIONS, subject_of
 
 GROUPS = BARE, DEFENDED, COLOUR, TRAINED = ("No defense", "Input defense", "Colour ensemble", "Adv. trained")
 ALIVE = 20
@@ -32,14 +33,14 @@ class Defenses(Examined):
     )
 
     def _described(self, name: str) -> Label:
-        subject = catalog.subject(name)
+        subject = subject_of(name)
         model, plain = self.label(subject.kind), subject.kind.removesuffix(catalog.ADVERSARIAL)
         label = "CNN" if plain == catalog.SOURCE else self.label(plain).name
         group = COLOUR if plain == catalog.COLOR_ENSEMBLE else BARE
         if subject.defense:
             group, label = DEFENDED, f"{label} + {self.label(subject.defense).label}"
         if subject.variant:
-            label += f", {catalog.ABLATIONS[name][0]}"
+            label += f", {ABLATIONS[name][0]}"
         return replace(model, group=TRAINED if model.adversarial else group, label=label)
 
     @cached_property
@@ -58,7 +59,7 @@ class Defenses(Examined):
 
     def reference(self, model: str) -> str:
         """What a gain is measured from: the same model with no defense or with no step left out, or else the CNN."""
-        kind = catalog.subject(model).kind
+        kind = subject_of(model).kind
         return catalog.SOURCE if kind == model else kind
 
     def gain_under(self, model: str, knowledge: str, epsilon: float) -> Estimate:

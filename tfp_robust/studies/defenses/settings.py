@@ -10,6 +10,7 @@ from tfp_robust import catalog
 from tfp_robust.core.options import any_of, in_table_order, items, names, normalized, options
 from tfp_robust.runner.presets import FULL_EFFORT, Table, merge
 from tfp_robust.runner.settings import DirectSettings
+from tfp_robust.studies.defenses.subjects import ABLATIONS, subject_of
 
 MODELS = ("bnn-flipout", "fbnn-bbb", "resnet", "color-ensemble", "cnn-adv", "resnet-adv", "color-ensemble-adv")
 DEFENDED = (*(f"cnn+{name}" for name in catalog.DEFENSES), "bnn-flipout+resize-pad")
@@ -78,7 +79,7 @@ class DefenseSettings(DirectSettings):
     attacks: Annotated[
         tuple[str, ...], names(catalog.ATTACKS, every=ATTACKS), any_of(catalog.ATTACKS, ", or none, beside the audit's")
     ] = ATTACKS
-    ablations: Annotated[tuple[str, ...], names(catalog.ABLATIONS, own=False)] = tuple(catalog.ABLATIONS)
+    ablations: Annotated[tuple[str, ...], names(ABLATIONS, own=False)] = tuple(ABLATIONS)
     defense: dict[str, Table] = field(default_factory=dict)
 
     pipeline: ClassVar[str] = "defenses"
@@ -98,7 +99,7 @@ class DefenseSettings(DirectSettings):
 
     @property
     def kinds(self) -> list[str]:
-        return [catalog.subject(name).kind for name in self.subjects]
+        return [subject_of(name).kind for name in self.subjects]
 
     @property
     def methods(self) -> dict[str, Sequence[str]]:

@@ -12,6 +12,7 @@ from tfp_robust.report.results import select
 from tfp_robust.report.table import Bold, Table
 from tfp_robust.report.text import mean_of, with_interval
 from tfp_robust.studies.defenses.results import ATTACKERS, Defenses
+from tfp_robust.studies.defenses.subjects import subject_of
 
 THEIR_BUDGET = 5 / 255
 """In L-infinity, near the relative L2 distances of 0.04 and 0.05 at which Gowda and Yuan run IGSM and FGSM."""
@@ -80,7 +81,7 @@ def _cases(
 
 def their_attacks(results: Defenses) -> Iterator[Table]:
     """Tables 1 to 4 of Gowda and Yuan, with their models and a user's own."""
-    shown = [name for name in results.models if catalog.subject(name).tabled or ":" in name]
+    shown = [name for name in results.models if subject_of(name).tabled]
     rows = results.rows[results.rows.condition.isin(results.settings["attacks"])]
 
     def table(name: str, caption: str, knowledge: str, epsilons: list[float], measure: str, form: str) -> Table:

@@ -18,6 +18,7 @@ from tfp_robust.evaluation import Candidates, Outcomes, evaluate
 from tfp_robust.runner.repeat import Repeat, Source
 from tfp_robust.runner.rows import accuracy_row
 from tfp_robust.runner.settings import DirectSettings
+from tfp_robust.studies.defenses.subjects import PATTERNED, subject_of
 
 RECIPE = 2
 """Raise it by hand when a change to the code changes what this study gives."""
@@ -40,7 +41,7 @@ class Trial:
     """All attacks on the subject `name` meet one judge, so whatever is within a budget counts for the worst case."""
 
     def __init__(self, repeat: Repeat, name: str) -> None:
-        self.repeat, self.name, self.subject = repeat, name, catalog.subject(name)
+        self.repeat, self.name, self.subject = repeat, name, subject_of(name)
         self.settings = cast(DirectSettings, repeat.settings)
         self.plan = self.settings.plan(repeat, self.subject.kind)
         self.threats = [Threat(epsilon=epsilon) for epsilon in self.plan.epsilons]
@@ -75,7 +76,7 @@ class Trial:
         whole = evaluate(outcomes.predictor, to_unit(scored.pixels), scored.labels, seed=seed + 1)
         rows = [accuracy_row("clean", outcomes.clean), accuracy_row("clean-test", whole.judge(whole.images))]
         rows += [row for who in attackers for row in self._rows(outcomes, who)]
-        if self.name == catalog.PATTERNED:
+        if self.name == PATTERNED:
             rows += self._one_pixel(outcomes)
         rows += [self._row(outcomes, "worst-case", outcomes.worst(t), t, self.name, KNOWING) for t in self.threats]
         return {"model": self.name, "method": describe(self.plan), "rows": rows, "checks": outcomes.checks}
@@ -94,7 +95,7 @@ class Trial:
             grey = Attacker("grey-box", self.name, whole, both)
         black = Attacker("black-box", catalog.CONTROL, source(catalog.CONTROL, 1), both)
         attackers = [black, grey, Attacker(KNOWING, self.name, whole, theirs)]
-        if self.name == catalog.PATTERNED:  # the scenarios of Xie et al.
+        if self.name == PATTERNED:  # the scenarios of Xie et al.
             typical = self.settings.method("resize-pad").typical(self.images.shape[1])
             attackers.append(Attacker("vanilla", subject.kind, grey.source, self._against_patterns()))
             attackers += [

@@ -4,11 +4,9 @@ from collections.abc import Iterator
 
 from tfp_robust.data import Dataset
 from tfp_robust.errors import InputError
-from tfp_robust.files import digest
 from tfp_robust.runner.jobs import Job, Wanted, by_record
 from tfp_robust.runner.progress import Progress
 from tfp_robust.runner.repeat import Repeat
-from tfp_robust.runner.training import RECIPES
 from tfp_robust.studies.detectors.settings import DetectorSettings
 from tfp_robust.studies.detectors.trial import RECIPE, judge, substitute
 
@@ -21,8 +19,8 @@ def study(settings: DetectorSettings, data: Dataset, progress: Progress) -> tupl
 
     def wanted(repeat: Repeat) -> Iterator[Wanted]:
         for name, kind in settings.subjects:
-            key = digest(RECIPE, RECIPES, common, spelled["detector"][name], repeat.model_folder(kind).name)
-            yield Wanted((name, kind), (kind,), key)
+            inputs = RECIPE, common, spelled["detector"][name], repeat.model_folder(kind).name
+            yield Wanted((name, kind), (kind,), inputs)
 
     def substitutes(repeat: Repeat, kinds: list[str], trained: dict[str, Job]) -> list[Job]:
         return [Job("Training", f"a substitute {kind}", repeat.index, substitute, (kind,)) for kind in kinds]

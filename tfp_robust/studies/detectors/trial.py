@@ -17,7 +17,7 @@ from tfp_robust.errors import InputError
 from tfp_robust.files import write_sheet
 from tfp_robust.report.stored import SAMPLES
 from tfp_robust.runner.records import Update, store
-from tfp_robust.runner.repeat import Repeat
+from tfp_robust.runner.repeat import Repeat, split_key
 from tfp_robust.studies.detectors.scoring import Detection, harmless
 
 RECIPE = 2
@@ -31,6 +31,9 @@ BRIEF_CW = CarliniWagner(rounds=3, steps=30, initial_constant=0.3)
 
 CAUTIOUS_ALARMS = 0.2
 """The attacker with a substitute stays under a stricter threshold than the real one, to leave room for transfer."""
+
+UNCERTAINTY = [name for name, method in catalog.DETECTORS.items() if method.group == "Uncertainty"]
+"""The detectors that the study is about, which meet every attacker even if the first one wins."""
 
 FEW_DRAWS, TRIES = 3, 5
 
@@ -71,7 +74,7 @@ def _examples(repeat: Repeat, kind: str) -> Examples:
             raise InputError(f"no attack fools {kind}, so detectors have nothing to learn from: raise --epsilons")
         return {"images": made[before & ~after]}
 
-    key = repeat.key("attack", RECIPE, attacks, threat, repeat.model(kind).fingerprint, repeat.clean(chosen).key)
+    key = repeat.key("attack", RECIPE, attacks, threat, repeat.model(kind).fingerprint, split_key(chosen))
     adversarial = repeat.stored(f"adversarial/examples-{catalog.file_name(kind)}-r{repeat.index}-{key}.npz", make)[
         "images"
     ]
@@ -171,7 +174,7 @@ class _Trial:
         defeated = (rows[-1]["evasion"] or 0) >= DEFEATED
         confident = self._unknowing("cw", attack=replace(self.cw, confidence=settings.confidence))
         add("cw", "zero", confident, confidence=settings.confidence)
-        if settings.thorough or self.name in catalog.UNCERTAINTY or not defeated:
+        if settings.thorough or self.name in UNCERTAINTY or not defeated:
             shown = add("cw", "perfect", best := self._perfect(best, confident), confidence=self.cw.confidence)
             transferred, there = self._limited()
             about = {"source": f"{kind}-substitute", "confidence": settings.confidence, "source_evasion": there}

@@ -12,9 +12,10 @@ from tfp_robust.report.stored import FORMAT, SAMPLES
 from tfp_robust.runner.jobs import Job, adversarial_sets, among, trainings
 from tfp_robust.runner.progress import Progress
 from tfp_robust.runner.records import environment
-from tfp_robust.runner.repeat import Condition, Repeat
+from tfp_robust.runner.repeat import Repeat
 from tfp_robust.runner.settings import Settings
 from tfp_robust.runner.training import RECIPES
+from tfp_robust.studies.paper.conditions import Condition, condition_of, outcomes, result_rows, unchanged
 
 
 def record_name(settings: Settings, data: Dataset, repeat: int) -> str:
@@ -36,7 +37,7 @@ def study(settings: Settings, data: Dataset, progress: Progress) -> tuple[list[s
 
 def _jobs(repeat: Repeat, name: str) -> list[Job]:
     trained = trainings(repeat, repeat.settings.models)
-    made, scored = adversarial_sets(repeat, trained), []
+    made, scored = adversarial_sets(repeat, repeat.settings.attacks, trained), []
     for condition in _conditions(repeat.settings):
         label = made[condition].label if condition in made else condition[0]
         needs = [*trained.values(), *among(made, condition)]
@@ -55,16 +56,17 @@ def _conditions(settings: Settings) -> list[tuple[str, Any]]:
 
 
 def score(repeat: Repeat, name: str, epsilon: float | None) -> None:
-    repeat.score(repeat.condition(name, epsilon))
+    """The job that stores what every model says of the images of one condition."""
+    result_rows(repeat, condition_of(repeat, name, epsilon))
 
 
 def record(repeat: Repeat, name: str) -> None:
     def write(path: Path) -> None:
         made = Record(repeat)
         for condition in _conditions(repeat.settings):
-            made.score(repeat.condition(*condition))
+            made.score(condition_of(repeat, *condition))
             if condition[0] == ("clean", *repeat.settings.perturbations)[-1]:
-                made.illustrate(repeat.clean(repeat.attacked), "attacks")
+                made.illustrate(unchanged(repeat.attacked), "attacks")
         made.write(path)
 
     repeat.once(repeat.settings.report_folder / name, write)
@@ -80,7 +82,8 @@ class Record:
         self._strips: list[np.ndarray] = []
 
     def score(self, condition: Condition) -> None:
-        self._rows += self._repeat.score(condition)
+        """Add each model's row under the `condition`, and its sample images."""
+        self._rows += result_rows(self._repeat, condition)
         self.illustrate(condition, "attacks" if condition.name in self._repeat.settings.attacks else "perturbations")
 
     def illustrate(self, condition: Condition, grid: str) -> None:
@@ -92,7 +95,7 @@ class Record:
                 "condition": condition.name,
                 "epsilon": condition.facts.get("epsilon"),
                 "labels": condition.clean.labels[:SAMPLES].tolist(),
-                "predicted": self._repeat.outcomes(catalog.SOURCE, condition)["label"][:SAMPLES].tolist(),
+                "predicted": outcomes(self._repeat, catalog.SOURCE, condition)["label"][:SAMPLES].tolist(),
             }
         )
 

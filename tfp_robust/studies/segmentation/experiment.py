@@ -14,14 +14,13 @@ from tfp_robust.core.plan import Plan
 from tfp_robust.core.predictor import Predictor
 from tfp_robust.data import Dataset, to_unit
 from tfp_robust.evaluation import Outcomes, craft, evaluate, iou
-from tfp_robust.files import digest, write_sheet
+from tfp_robust.files import write_sheet
 from tfp_robust.models import CRF
 from tfp_robust.models.segmenters import SCALES
 from tfp_robust.runner.jobs import Job, Wanted, by_record
 from tfp_robust.runner.progress import Progress
 from tfp_robust.runner.records import Update, store
 from tfp_robust.runner.repeat import Repeat, Source
-from tfp_robust.runner.training import RECIPES
 from tfp_robust.studies.segmentation.settings import SegmentationSettings
 from tfp_robust.studies.segmentation.sweep import APGD, iou_row, sweep
 
@@ -45,13 +44,13 @@ def _experiments(settings: SegmentationSettings) -> dict[str, Sequence[str]]:
 def study(settings: SegmentationSettings, data: Dataset, progress: Progress) -> tuple[list[str], list[Job]]:
     spelled = settings.spelled_out()
     decisive = map(spelled.get, ("attack", "epsilons", "test_images", "clean_images", "draws", "gradient_draws"))
-    common = [RECIPE, RECIPES, CRF(), SCALES, *decisive]
+    common = [RECIPE, CRF(), SCALES, *decisive]
 
     def wanted(repeat: Repeat) -> Iterator[Wanted]:
         for name, kinds in _experiments(settings).items():
             folders = [repeat.model_folder(kind).name for kind in kinds]
-            key = digest(common, folders, spelled["defense"] if name == "transformations" else None)
-            yield Wanted((name,), kinds, key)
+            inputs = common, folders, spelled["defense"] if name == "transformations" else None
+            yield Wanted((name,), kinds, inputs)
 
     return by_record(settings, data, progress, wanted, run)
 

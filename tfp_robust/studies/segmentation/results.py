@@ -4,9 +4,9 @@ from typing import ClassVar
 
 import pandas as pd
 
-from tfp_robust import catalog
 from tfp_robust.report.results import Report, select
 from tfp_robust.report.stored import FIRST_COLUMNS
+from tfp_robust.studies.segmentation.datasets import FRAME_SETS
 
 COLUMNS = (
     *FIRST_COLUMNS,
@@ -24,7 +24,7 @@ class Segmentation(Report):
     @property
     def title(self) -> str:
         """The data set's name."""
-        return catalog.FRAME_SETS.get(self.settings["dataset"], "the given frames")
+        return FRAME_SETS.get(self.settings["dataset"], "the given frames")
 
     @property
     def grouped(self) -> bool:

@@ -16,6 +16,7 @@ from tfp_robust.errors import InputError
 from tfp_robust.runner.presets import Table, merge
 from tfp_robust.runner.progress import Progress
 from tfp_robust.runner.settings import Settings
+from tfp_robust.studies.segmentation.datasets import CAMVID_CLASSES, FRAME_SETS
 
 MAX_CLASSES = 255
 TRANSFORMATIONS = ("jpeg", "gaussian-blur", "hsv-jitter", "grayscale")
@@ -29,7 +30,7 @@ TRAINING: Table = {
 }
 BY_DATASET: dict[str, Table] = {
     "synthetic": {"image_size": 32},
-    "camvid": {"classes": catalog.CAMVID_CLASSES, "void": 11},
+    "camvid": {"classes": CAMVID_CLASSES, "void": 11},
 }
 PRESETS: dict[str, Table] = {
     "quick": {
@@ -76,7 +77,7 @@ def _colors(value: object) -> list[str]:
 class SegmentationSettings(Settings):
     """How frames and masks are read, and which segmenters, attacks and defenses are compared."""
 
-    dataset: Annotated[str, one_of(catalog.FRAME_SETS), Option("NAME", ", ".join(catalog.FRAME_SETS))] = "synthetic"
+    dataset: Annotated[str, one_of(FRAME_SETS), Option("NAME", ", ".join(FRAME_SETS))] = "synthetic"
     classes: Annotated[
         tuple[str, ...],
         BeforeValidator(_classes),
