@@ -81,15 +81,6 @@ class Method:
     path: str  # imported on use, so that the report and `--help` need no TensorFlow
 
 
-@dataclass(frozen=True)
-class Task:
-    """One race of the benchmark."""
-
-    share: float  # of the benchmark's `test_images`
-    measure: str  # shows that both sides did the same work
-    label: str  # a format string, given the attacks' settings and PGD's `step`
-
-
 SOURCE, CONTROL = "cnn", "cnn-control"
 PAPER_MODELS = {
     "cnn": Model("CNN", "Baseline", "#000000"),
@@ -210,26 +201,6 @@ HEADLINE = 8 / 255
 SMALL = 2 / 255
 """The L-infinity budget that reports show beside it, where undefended models still differ."""
 SCORES = {"entropy": "Entropy", "mutual_information": "Mutual information", "variance": "Variance"}
-
-OURS = "tfp_robust"
-TASKS = {
-    "pgd-verdict": Task(
-        1, "accuracy", "robust accuracy by PGD at ε = 8/255, in up to {pgd[steps]} steps of {step:.3g} ε"
-    ),
-    "pgd-fixed": Task(1, "accuracy", "PGD at ε = 8/255, with all {pgd[steps]} steps of {step:.3g} ε on every image"),
-    "deepfool": Task(1 / 2, "median_l2", "DeepFool over {deepfool[candidates]} classes"),
-    "cw": Task(1 / 4, "median_l2", "C&W with {cw[rounds]} rounds of {cw[steps]} steps"),
-    "square": Task(1 / 2, "accuracy", "robust accuracy by up to {square[queries]:,} Square queries at ε = 0.10"),
-    "spsa": Task(
-        1 / 4,
-        "accuracy",
-        "robust accuracy at ε = 0.10 by up to {spsa[steps]} SPSA steps of {spsa[queries]} queries, between which "
-        "ours also tries the edge of the budget",
-    ),
-    "bnn-predict": Task(2, "accuracy", "30 draws of a Flipout head"),
-    "bnn-gradient": Task(1, "accuracy", "a gradient over 20 draws of a Flipout head, judged by one step of 2/255"),
-    "fbnn-train": Task(5, "loss", "training steps of a Flipout F-BNN"),
-}
 
 DATASETS = {"digits": "Digits", "gtsrb": "GTSRB", "planesnet": "PlanesNet", "folder": "Image folder"}
 CREDITS = {

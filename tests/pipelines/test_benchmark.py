@@ -5,9 +5,9 @@ import pandas as pd
 import pytest
 
 from pipelines import benchmark
-from tfp_robust import catalog
 from tfp_robust.studies.benchmark.race import Race, Side, hold
 from tfp_robust.studies.benchmark.results import Benchmark
+from tfp_robust.studies.benchmark.task_list import OURS, TASKS
 
 
 def test_sides_take_turns_after_a_trial_and_the_ratio_is_against_the_fastest_peer(tmp_path):
@@ -26,9 +26,9 @@ def test_sides_take_turns_after_a_trial_and_the_ratio_is_against_the_fastest_pee
         side("lucky", iter([4.0, 7, 7, 7])),
         side("fast", iter([4.4, 6, 50, 4])),
     ]
-    race = Race(side(catalog.OURS, iter([1, 2, 2, 1])), peers, lambda images, labels, results: results.mean())
+    race = Race(side(OURS, iter([1, 2, 2, 1])), peers, lambda images, labels, results: results.mean())
     timings = hold(race, np.zeros(8), np.arange(8), 3, clock=lambda: now[0])
-    assert order[8:14] == [catalog.OURS, "lucky", "fast", "fast", "lucky", catalog.OURS]
+    assert order[8:14] == [OURS, "lucky", "fast", "fast", "lucky", OURS]
     assert [(row["n"], row["ms"]) for row in timings if row["library"] == "slow"] == [(2, 9000)]
     row = Benchmark(tmp_path, {}, [{"task": "cw", "timings": timings}]).rows.iloc[0]
     assert (row.peer, row.peer_quality) == ("fast", 3.5)
@@ -41,7 +41,7 @@ def test_every_task_runs_beside_its_peers_and_is_not_timed_twice(study, tiny_con
     config.write_text("\n".join(kept).replace("pgd = {steps = 3}", "pgd = {steps = 20}"))
     folder = benchmark.run(config, out=out, runs=1).folder
     rows = pd.read_csv(folder / "results.csv").set_index("task")
-    assert list(rows.index) == list(catalog.TASKS)
+    assert list(rows.index) == list(TASKS)
     np.testing.assert_allclose(rows.ratio, rows.peer_ms / rows.ours_ms, rtol=1e-6)
     assert set(pd.read_csv(folder / "timings.csv").library) >= {"CleverHans", "Foolbox", "ART", "TFP"}
     assert rows.ours_quality["pgd-verdict"] <= rows.peer_quality["pgd-verdict"] + 10  # any of our steps may break one

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfp_robust import catalog, models
+from tfp_robust import models
 from tfp_robust.data import Dataset, to_unit
 from tfp_robust.errors import InputError
 from tfp_robust.files import digest, digest_source, write_json
@@ -21,6 +21,7 @@ from tfp_robust.runner.progress import Progress
 from tfp_robust.runner.records import environment
 from tfp_robust.runner.repeat import Repeat
 from tfp_robust.studies.benchmark.settings import BenchmarkSettings
+from tfp_robust.studies.benchmark.task_list import TASKS
 
 try:
     with warnings.catch_warnings(action="ignore"):  # ART misses PyTorch
@@ -67,7 +68,7 @@ def study(settings: BenchmarkSettings, data: Dataset, progress: Progress) -> tup
 
 def _time(repeat: Repeat, tasks: Tasks, task: str, path: Path) -> None:
     settings: Any = repeat.settings
-    count = max(round(settings.test_images * catalog.TASKS[task].share), 2)
+    count = max(round(settings.test_images * TASKS[task].share), 2)
     shown = repeat.data.test.sample(count, repeat.seed("attacked images"))
     for seed in (random.seed, np.random.seed, tf.random.set_seed):  # the peers draw from these
         seed(repeat.seed(task))

@@ -11,6 +11,7 @@ from tfp_robust.report.plot import Plot, canvas
 from tfp_robust.report.table import Table
 from tfp_robust.report.text import NONE, listed
 from tfp_robust.studies.benchmark.results import Benchmark
+from tfp_robust.studies.benchmark.task_list import TASKS
 
 MEASURES = {"accuracy": ("Accuracy (%)", ".1f"), "median_l2": ("Median L₂", ".3f"), "loss": ("Loss", ".2f")}
 
@@ -29,7 +30,7 @@ def _ms(value: float) -> str:
 
 
 def _quality(task: str, value: float) -> str:
-    return NONE if np.isnan(value) else format(value, MEASURES[catalog.TASKS[task].measure][1])
+    return NONE if np.isnan(value) else format(value, MEASURES[TASKS[task].measure][1])
 
 
 def _speed(benchmark: Benchmark) -> Table:
@@ -85,7 +86,7 @@ def _set_up(benchmark: Benchmark) -> Iterator[str]:
     settings, record = benchmark.settings, benchmark.records[0]
     machine, attack = record["environment"], settings["attack"]
     step = min(attack["pgd"]["reach"] / attack["pgd"]["steps"], 1)
-    tasks = [f"{task}: {catalog.TASKS[task].label.format(**attack, step=step)}." for task in settings["tasks"]]
+    tasks = [f"{task}: {TASKS[task].label.format(**attack, step=step)}." for task in settings["tasks"]]
     versions = listed([f"{name} {number}" for name, number in machine["versions"].items()])
     if settings["preset"] == "quick":
         yield "The quick preset gives short attacks a few images, as a trial run. Do not cite its figures."

@@ -5,8 +5,8 @@ from typing import Any
 
 import pandas as pd
 
-from tfp_robust.catalog import OURS, TASKS
 from tfp_robust.report.results import Report
+from tfp_robust.studies.benchmark.task_list import OURS, TASKS
 
 
 class Benchmark(Report):

@@ -5,10 +5,10 @@ from typing import Annotated, ClassVar
 
 from pydantic import Field
 
-from tfp_robust import catalog
 from tfp_robust.core.options import Count, Option, any_of, names, options
 from tfp_robust.runner.presets import Table, merge
 from tfp_robust.runner.settings import Settings, UserPath
+from tfp_robust.studies.benchmark.task_list import TASKS
 
 MAX_IMAGES = 10_000
 
@@ -17,9 +17,9 @@ MAX_IMAGES = 10_000
 class BenchmarkSettings(Settings):
     """Which tasks are timed, how often, and on which models."""
 
-    tasks: Annotated[
-        tuple[str, ...], names(catalog.TASKS, own=False), Field(min_length=1), any_of(catalog.TASKS, own=False)
-    ] = tuple(catalog.TASKS)
+    tasks: Annotated[tuple[str, ...], names(TASKS, own=False), Field(min_length=1), any_of(TASKS, own=False)] = tuple(
+        TASKS
+    )
     runs: Annotated[Count, Field(le=100), Option("N", "timed runs of each side")] = 5
     test_images: Annotated[
         Count, Field(ge=2, le=MAX_IMAGES), Option("N", "for PGD; each other task gets its share of that")

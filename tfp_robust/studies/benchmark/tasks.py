@@ -1,4 +1,4 @@
-"""What each task of `catalog.TASKS` races."""
+"""What each task of `task_list.TASKS` races."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ from tfp_robust import models
 from tfp_robust.attacks import SPSA, Attack, DirectSquare, MinimalAttack, Threat
 from tfp_robust.attacks.losses import CrossEntropy
 from tfp_robust.attacks.queries import ascent
-from tfp_robust.catalog import HEADLINE, OURS
+from tfp_robust.catalog import HEADLINE
 from tfp_robust.core.predictor import Predictor, log_mean_probability
 from tfp_robust.core.threat import distance
 from tfp_robust.evaluation import search
@@ -22,6 +22,7 @@ from tfp_robust.runner.settings import Settings
 from tfp_robust.studies.benchmark import peers
 from tfp_robust.studies.benchmark.race import Race, Run, Side, in_batches
 from tfp_robust.studies.benchmark.stock import StockConvolution, StockDense
+from tfp_robust.studies.benchmark.task_list import OURS
 
 BLACK_BOX = 0.1
 PREDICTION_DRAWS, GRADIENT_DRAWS = 30, 20
