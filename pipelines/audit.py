@@ -21,6 +21,8 @@ def settings_of(config: Path | str | None = None, **options: Any) -> AuditSettin
     table = given(config, options)
     if table.get("model") is not None:
         return resolve(None, OwnModelSettings, **table)
+    if isinstance(table.get("architecture"), str):
+        raise InputError("--architecture goes with --model; a study trains it with --models")
     own = {field.name for field in fields(OwnModelSettings)} - {field.name for field in fields(AuditSettings)}
     if misplaced := [key for key in table if key in own and table[key] is not None]:
         raise InputError(f"the setting '{misplaced[0]}' needs --model")

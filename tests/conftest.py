@@ -2,12 +2,14 @@ import os
 import shutil
 import subprocess
 import sys
+import textwrap
 from functools import cache
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
+from tfp_robust.core import registry
 from tfp_robust.quiet import import_tensorflow_quietly
 
 import_tensorflow_quietly()
@@ -36,6 +38,23 @@ deepfool = {steps = 5, candidates = 2}
 spsa = {steps = 2, queries = 8}
 square = {queries = 10}
 """
+
+
+SLOW_FIXTURES = {"trained", "study", "compile_report", "start"}
+"""A test that needs a trained model, a study, LaTeX or another process is left out of `make quick`."""
+
+SLOW_FILES = (
+    *("pipelines/*", "test_docs.py", "test_documented_figures.py", "test_training.py"),
+    *("test_audit.py", "test_probing.py", "test_segmentation.py"),
+)
+"""So are the files that run commands, trainings or whole audits throughout."""
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if SLOW_FIXTURES & set(item.fixturenames) or any(map(item.path.match, SLOW_FILES)):
+            item.add_marker(pytest.mark.slow)
 
 
 @pytest.fixture(scope="session")
@@ -118,3 +137,12 @@ def start():
         return subprocess.Popen([sys.executable, *map(str, arguments)], cwd=ROOT, env=environment, text=True, **pipes)
 
     return start
+
+
+@pytest.fixture
+def write(tmp_path, monkeypatch):
+    """Writes a user's module into a fresh working folder."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    yield lambda source, name="mine": (tmp_path / f"{name}.py").write_text(textwrap.dedent(source))
+    registry.refresh(everything=True)

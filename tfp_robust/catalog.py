@@ -46,10 +46,12 @@ class Model:
 
     @property
     def bayesian(self) -> bool:
+        """Whether its weights have a posterior."""
         return self.posterior.bayesian
 
     @property
     def random(self) -> bool:
+        """Whether two of its predictions differ."""
         return self.posterior.random
 
     @property

@@ -1,6 +1,10 @@
 """The paper's six input perturbations. Each maps float32 images in [0, 1] and a generator to such images.
 
 `scaled(k)` gives the perturbation at k times the strength: the noise's standard deviation, or the share that is hit.
+
+References:
+- Pang et al. (2021): https://arxiv.org/abs/2106.09223
+- Zhong et al. (2020): https://arxiv.org/abs/1708.04896
 """
 
 from collections.abc import Callable
@@ -16,6 +20,7 @@ __all__ = ["Erase", "EraseColor", "Gaussian", "Poisson", "SaltPepper", "Speckle"
 
 
 def perturb(method: Callable[[np.ndarray, np.random.Generator], np.ndarray], images: Array, seed: int) -> Array:
+    """The `images`, `[n, height, width, channels]`, changed by `method` a batch at a time, with noise from `seed`."""
     rng = np.random.default_rng(seed)
     return collect((method(images[rows], rng) for rows in batches(images)), like=images)
 
@@ -31,6 +36,7 @@ class Gaussian:
     variance: NonNegative = 0.01
 
     def scaled(self, factor: float) -> Self:
+        """The same with `factor` times the standard deviation."""
         return replace(self, variance=self.variance * factor**2)
 
     def __call__(self, images: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -52,6 +58,7 @@ class SaltPepper:
     amount: Share = 0.05
 
     def scaled(self, factor: float) -> Self:
+        """The same with `factor` times the share."""
         return replace(self, amount=min(self.amount * factor, 1.0))
 
     def __call__(self, images: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -66,6 +73,7 @@ class Poisson:
     photons: Positive = 255.0
 
     def scaled(self, factor: float) -> Self:
+        """The same with `factor` times the standard deviation."""
         return replace(self, photons=self.photons / factor**2)
 
     def __call__(self, images: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -85,9 +93,11 @@ class Erase:
             raise ValueError("min_area must not exceed max_area, nor aspect 1")
 
     def scaled(self, factor: float) -> Self:
+        """The same with `factor` times the area."""
         return replace(self, min_area=min(self.min_area * factor, 1.0), max_area=min(self.max_area * factor, 1.0))
 
     def fill(self, shape: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
+        """The pixels of a rectangle of this `shape`, `[rows, columns, channels]`."""
         return np.zeros(shape)
 
     def __call__(self, images: np.ndarray, rng: np.random.Generator) -> np.ndarray:

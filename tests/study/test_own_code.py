@@ -35,6 +35,11 @@ class Flip(defenses.Defense):
     def transform(self, images, seed):
         return images[:, ::-1]
 
+class Crop(defenses.Defense):
+    def transform(self, images, seed):
+        return images[:, 1:]
+
+
 class Doubt(detectors.SoftmaxEntropy):
     pass
 
@@ -75,7 +80,7 @@ def test_written_settings_read_back_and_an_edit_changes_every_key(mine, tmp_path
     spelled, before = json.loads(json.dumps(first.spelled_out())), keys(first)
     (tmp_path / "settings.toml").write_text(tomli_w.dumps(spelled))
     again = resolve(tmp_path / "settings.toml")
-    assert (json.loads(json.dumps(again.spelled_out())), again.method("mine:Dim").share) == (spelled, 0.25)
+    assert (json.loads(json.dumps(again.spelled_out())), again.method("mine:Dim").attack.share) == (spelled, 0.25)
     mine.write_text(MINE.replace("images - threat", "images + threat"))
     assert not set(before) & set(keys(resolve(tmp_path / "settings.toml")))
 
@@ -97,7 +102,7 @@ def test_python_takes_classes_and_instances():
 
     chosen = [Plain, Plain(0.5), Plain(0.25), Declared, Declared(share=0.75)]
     settings = resolve(attacks=chosen, attack={Plain: {"share": 0.0}})
-    assert sorted(settings.method(name).share for name in settings.attacks) == [0.0, 0.125, 0.25, 0.5, 0.75]
+    assert sorted(settings.method(name).attack.share for name in settings.attacks) == [0.0, 0.125, 0.25, 0.5, 0.75]
     assert len({digest(entry) for entry in settings.spelled_out()["attack"].values()}) == 5
     assert len(resolve(attacks=Plain).attacks) == 1
 
@@ -123,6 +128,7 @@ def test_a_function_is_a_perturbation_of_any_strength():
         (Settings, {"attack": {"mine:Dim": {"share": 2.0}}}, "'mine:Dim.share' = 2.0"),
         (Settings, {"attack": {"mine:Darken": {"share": 0.5}}}, "cannot make mine:Darken"),
         (DefenseSettings, {"defenses": "mine:Darken"}, "is no defense"),
+        (DefenseSettings, {"defenses": "mine:Crop"}, "mine:Crop: .* of the same shape"),
         (DefenseSettings, {"defenses": "cnn+"}, "'' is none of"),
         (DetectorSettings, {"detectors": "mine:Flip"}, "is no detector"),
         (SegmentationSettings, {"models": "mine:tiny"}, "'mine:tiny' is none of"),

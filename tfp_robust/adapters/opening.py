@@ -17,10 +17,18 @@ Bare = models.TrainedModel | Network | Predictor | Foreign
 Model = Bare | Defended
 
 
-def open_model(model: Any, shape: tuple[int | None, ...] | None = None) -> Model:
-    """Read a path, or wrap an object. `shape` is that of one input, for a model that declares none."""
+def open_model(model: Any, shape: tuple[int | None, ...] | None = None, *, architecture: object = None) -> Model:
+    """Read a path, or wrap an object.
+
+    `shape` is that of one input, for a model that declares none. `architecture` is the function, or its `module:name`,
+    that a saved model of a user's own architecture was made with.
+    """
     if isinstance(model, Defended):
-        return replace(model, model=open_model(model.model, shape))
+        return replace(model, model=open_model(model.model, shape, architecture=architecture))
+    if architecture is not None:
+        if not isinstance(model, str | Path) or not Path(model, "model.json").expanduser().exists():
+            raise InputError("an architecture goes only with a model's folder under saved_models/: leave it out")
+        return models.load(Path(model).expanduser(), architecture=architecture)
     if isinstance(model, str | Path):
         path = Path(model).expanduser()
         model = models.load(path) if (path / "model.json").exists() else foreign.read(path)

@@ -2,7 +2,7 @@
 
 from dataclasses import asdict, fields
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,15 +11,24 @@ from tfp_robust import catalog
 from tfp_robust.adapters.feed import Feed
 from tfp_robust.adapters.opening import Model, default_name, defenses_of, open_model, plain_name
 from tfp_robust.adapters.sizing import canonical_order
+from tfp_robust.core.options import names
+from tfp_robust.core.options import options as declared
 from tfp_robust.core.plan import MAX_IMAGES, Plan
 from tfp_robust.data import to_unit
 from tfp_robust.errors import InputError, explained
 from tfp_robust.files import digest
 from tfp_robust.report.stored import FORMAT
+from tfp_robust.runner import own_code
 from tfp_robust.runner.progress import Progress
 from tfp_robust.studies.audit.examination import Evidence, examine
 from tfp_robust.studies.audit.own_model_evidence import own_record, prepare
 from tfp_robust.studies.audit.report import AuditReport
+
+
+@declared
+class _Methods:
+    attacks: Annotated[tuple[str, ...], names(catalog.ATTACKS, *catalog.TRANSFERRED, every=catalog.PAPER_ATTACKS)]
+    perturbations: Annotated[tuple[str, ...], names(catalog.PERTURBATIONS)]
 
 
 def audit(
@@ -27,7 +36,10 @@ def audit(
     images: ArrayLike,
     labels: ArrayLike,
     *,
+    attacks: Any = (),
+    perturbations: Any = "all",
     surrogate: Any = None,
+    architecture: Any = None,
     validation: ArrayLike | None = None,
     name: str | None = None,
     **options: Any,
@@ -39,8 +51,12 @@ def audit(
             probabilities or to sigmoids.
         images: `[n, height, width, channels]`, RGB or grey, as uint8 or as floats in [0, 1]. Their order has no effect.
         labels: the true classes, as integers `[n]` or one-hot.
+        attacks: beside the suite, each a name, `module:name`, or an `Attack` or its class. A built-in one is
+            transferred if there is a surrogate or a defense. Any other attacks the model itself.
+        perturbations: names, `module:name`, or callables from images and a NumPy generator to images.
         surrogate: another model that is fed the same way. Attacks made on it are transferred. For a model
             behind a defense it is by default the bare model, which makes them the attacker who does not know.
+        architecture: the function, or its `module:name`, that made a saved model of your own.
         validation: other clean images, to set the alarm's thresholds. By default `images` set them.
         name: the model's name in tables and figures.
         **options: fields of `Feed`, which describe the model: `input_range`, `mean`, `std`, `channels`, `image_size`,
@@ -49,40 +65,45 @@ def audit(
     """
     with explained():
         feed = Feed(**{field.name: options.pop(field.name) for field in fields(Feed) if field.name in options})
+        chosen = _Methods(**own_code.named({"attacks": attacks, "perturbations": perturbations}))
         plan = Plan(**options)
     name = plain_name(name) if name else default_name(model)
-    model, pictures, truth = opened(model, images, labels)
+    model, pictures, truth = opened(model, images, labels, architecture)
     held_out = None if validation is None else as_images(validation)
     evidence = Evidence(
         pictures,
         truth,
         (pictures, truth),
         None if held_out is None else held_out[canonical_order(held_out)],
-        perturbations={kind: catalog.build(kind) for kind in plan.perturbations},
+        perturbations={kind: own_code.make("perturbation", kind) for kind in chosen.perturbations},
     )
-    transfers = {attack: catalog.build(attack) for attack in catalog.TRANSFERRED}
-    subject, evidence = prepare(model, evidence, plan, feed, surrogate, transfers)
+    methods = {attack: own_code.make("attack", attack) for attack in chosen.attacks}
+    subject, evidence = prepare(model, evidence, plan, feed, surrogate, methods)
     with Progress() as progress, progress.job(f"Auditing {name}") as update:
         tables = examine(name, subject.predictor, evidence, plan, update)
-    settings = {"dataset": "images", **asdict(plan), **asdict(feed), **defenses_of(model)}
+    settings = {"dataset": "images", **asdict(plan), **asdict(chosen), **asdict(feed), **defenses_of(model)}
     return AuditReport(Path(), *unwritten("audit", settings, tables | {"audited": subject.audited}))
 
 
 def unwritten(pipeline: str, settings: dict[str, Any], tables: dict[str, Any]) -> tuple[dict[str, Any], list[Any]]:
     """The manifest and the records of a result that is only in memory so far."""
     record = own_record(tables)
-    names = [f"records/{record['model']}-{digest(record)}.json"]
-    return {"format": FORMAT, "pipeline": pipeline, "settings": settings, "records": names}, [record]
+    file = f"records/{record['model']}-{digest(record)}.json"
+    labels = catalog.labels([*settings["attacks"], *settings.get("perturbations", ())])
+    return {"format": FORMAT, "pipeline": pipeline, "settings": settings, "labels": labels, "records": [file]}, [record]
 
 
-def opened(model: Any, images: ArrayLike, labels: ArrayLike) -> tuple[Model, np.ndarray, np.ndarray]:
+def opened(
+    model: Any, images: ArrayLike, labels: ArrayLike, architecture: Any = None
+) -> tuple[Model, np.ndarray, np.ndarray]:
     """The model opened, and the images and labels checked and in an order that depends only on their contents."""
     pictures, truth = as_images(images), _labels(labels)
     if len(pictures) != len(truth):
         raise InputError(f"there are {len(pictures)} images and {len(truth)} labels")
     rows = canonical_order(pictures, truth)
     # A callable gets its images without a channel axis if they came so.
-    return open_model(model, (None, None) if np.ndim(images) == 3 else None), pictures[rows], truth[rows]
+    shape = (None, None) if np.ndim(images) == 3 else None
+    return open_model(model, shape, architecture=architecture), pictures[rows], truth[rows]
 
 
 def as_images(given: ArrayLike) -> np.ndarray:

@@ -4,8 +4,7 @@ from typing import Annotated
 
 from pydantic import AfterValidator, Field
 
-from tfp_robust import catalog
-from tfp_robust.core.options import Count, Seed, budgets, names, options
+from tfp_robust.core.options import Count, Seed, budgets, options
 
 EPSILONS = (*(steps / 255 for steps in (0.5, 1, 2, 3, 4, 6, 8, 12, 16)), 0.1, 0.15)
 L2_EPSILONS = (0.125, 0.25, 0.5, 1.0, 2.0, 4.0)
@@ -26,11 +25,12 @@ L2Epsilons = Annotated[tuple[float, ...], budgets("l2"), AfterValidator(lambda f
 
 @options
 class Plan:
+    """The budgets of a direct evaluation, the effort of its attacks, and the draws of a random model."""
+
     epsilons: Epsilons = EPSILONS  # in L-infinity
     l2_epsilons: L2Epsilons = L2_EPSILONS
     steps: Steps = 50  # of each APGD run
     queries: Count = 200  # of the gradient-free attack
     draws: Draws = 10  # behind the deployed prediction of a random model
     gradient_draws: Draws = 10  # behind each gradient or query
-    perturbations: Annotated[tuple[str, ...], names(catalog.PERTURBATIONS)] = tuple(catalog.PERTURBATIONS)
     seed: Seed = 0

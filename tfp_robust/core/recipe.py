@@ -13,6 +13,8 @@ MAX_MEMBERS = 32
 
 @options
 class Architecture:
+    """The size of a built-in network, and how wide its posteriors start."""
+
     width: Annotated[Positive, Field(ge=1 / 64, le=2)] = 0.25  # share of VGG-16's channels
     hidden: Annotated[Count, Field(le=8192)] = 128  # units in each of the two hidden dense layers
     initial_scale: Annotated[Positive, Field(le=1)] = 0.0025  # standard deviation of each posterior at the start
@@ -31,6 +33,8 @@ class Augmentation:
 
 @options
 class Training:
+    """The optimizer's schedule, the weight of the KL term, and the augmentation."""
+
     epochs: Annotated[Count, Field(le=10_000)] = 8
     batch_size: Annotated[Count, Field(ge=2, le=8192)] = 64
     learning_rate: Positive = 2e-3  # Adam's peak rate, after a linear warm-up and before a cosine decay

@@ -1,4 +1,8 @@
-"""Changes of colour."""
+"""Changes of colour.
+
+References:
+- Arnab et al. (2018), who try both as defenses: https://arxiv.org/abs/1711.09856
+"""
 
 from typing import ClassVar
 

@@ -19,6 +19,7 @@ class Defense(abc.ABC):
 
     @property
     def random(self) -> bool:
+        """Whether `transform` depends on its seed."""
         return True
 
     @abc.abstractmethod
@@ -60,8 +61,25 @@ class Defense(abc.ABC):
         return Defended(model, self)
 
 
+class RangedDefense(Defense):
+    """One that draws each image's strength between its settings `lowest` and `highest`."""
+
+    lowest: float
+    highest: float
+
+    def __post_init__(self) -> None:
+        if self.lowest > self.highest:
+            raise ValueError("lowest must not exceed highest")
+
+    @property
+    def random(self) -> bool:
+        return self.lowest < self.highest
+
+
 @dataclass(frozen=True)
 class Defended:
+    """A `model` behind a `defense`, as `Defense.wrap` gives it. The model may itself be defended."""
+
     model: Any
     defense: Defense
 
@@ -79,7 +97,7 @@ class Defended:
 
 
 def straight_through(images: tf.Tensor, changed: tf.Tensor) -> tf.Tensor:
-    """`changed`, with the gradient that `images` would have (Athalye et al., 2018)."""
+    """`changed`, with the gradient that `images` would have (Athalye et al., 2018, https://arxiv.org/abs/1802.00420)."""
     return tf.stop_gradient(changed) + (images - tf.stop_gradient(images))
 
 

@@ -1,4 +1,9 @@
-"""Wavelet denoising, alone and after pixel deflection."""
+"""Wavelet denoising, alone and after pixel deflection.
+
+References:
+- Gowda and Yuan (2020): https://arxiv.org/abs/2003.05005
+- Prakash et al. (2018): https://arxiv.org/abs/1801.08926
+"""
 
 from typing import ClassVar
 

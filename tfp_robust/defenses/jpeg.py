@@ -1,4 +1,9 @@
-"""JPEG compression at a random quality."""
+"""JPEG compression at a random quality.
+
+References:
+- Dziugaite et al. (2016): https://arxiv.org/abs/1608.00853
+- Arnab et al. (2018), who try it as a defense: https://arxiv.org/abs/1711.09856
+"""
 
 from typing import Annotated, ClassVar
 
@@ -6,27 +11,19 @@ import tensorflow as tf
 from pydantic import Field
 
 from tfp_robust.core.options import Count, options
-from tfp_robust.defenses.defense import Defense, straight_through, uniform
+from tfp_robust.defenses.defense import RangedDefense, straight_through, uniform
 
 Quality = Annotated[Count, Field(le=100)]
 
 
 @options
-class JPEG(Defense):
+class JPEG(RangedDefense):
     """The real codec, with colour at half the resolution. It has no gradient, so attacks see straight through it."""
 
     lowest: Quality = 50
     highest: Quality = 100
 
     name: ClassVar[str] = "jpeg"
-
-    def __post_init__(self) -> None:
-        if self.lowest > self.highest:
-            raise ValueError("lowest must not exceed highest")
-
-    @property
-    def random(self) -> bool:
-        return self.lowest < self.highest
 
     def transform(self, images: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
         def recompress(pair: tuple[tf.Tensor, tf.Tensor]) -> tf.Tensor:

@@ -1,4 +1,8 @@
-"""Random resizing and padding (Xie et al., 2018), and the fixed patterns that their attackers aim at."""
+"""Random resizing and padding (Xie et al., 2018), and the fixed patterns that their attackers aim at.
+
+References:
+- Xie et al. (2018): https://arxiv.org/abs/1711.01991
+"""
 
 from collections.abc import Sequence
 from typing import Annotated, ClassVar

@@ -1,4 +1,8 @@
-"""Li and Li's (2017) mean filter, as an alarm."""
+"""Li and Li's (2017) mean filter, as an alarm.
+
+References:
+- Li and Li (2017): https://arxiv.org/abs/1612.07767
+"""
 
 from typing import ClassVar
 

@@ -72,6 +72,7 @@ class Guard(Predictor):
 
     @property
     def threshold(self) -> float | None:
+        """The score above which it rings, or None until it is calibrated."""
         return self.goal.threshold if self.goal else None
 
     def outputs(self, images: tf.Tensor) -> dict[str, tf.Tensor]:

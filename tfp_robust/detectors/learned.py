@@ -1,4 +1,10 @@
-"""Detectors that are networks, trained on adversarial images."""
+"""Detectors that are networks, trained on adversarial images.
+
+References:
+- Gong et al. (2017): https://arxiv.org/abs/1704.04960
+- Metzen et al. (2017): https://arxiv.org/abs/1702.04267
+- Grosse et al. (2017): https://arxiv.org/abs/1702.06280
+"""
 
 from collections.abc import Callable
 from typing import Any
@@ -18,7 +24,7 @@ INNER = 3
 """The convolution whose output `Activations` reads: the fourth, after the second pooling."""
 
 
-class _Judge(Composed):
+class _Discriminator(Composed):
     """Tells harmless from adversarial in what a fixed `front` makes of an image."""
 
     def __init__(self, front: Callable[[tf.Tensor], tf.Tensor], size: Any, seed: int) -> None:
@@ -48,11 +54,13 @@ class BinaryClassifier(Detector):
 
     def fit(self, network: VGG, examples: Examples, *, draws: int = 30, seed: int = 0) -> Guard:
         activations = network.activations()
-        judge = _Judge(lambda images: self._features(images, activations(images)), network.size, seed)
+        binary = _Discriminator(lambda images: self._features(images, activations(images)), network.size, seed)
         recipe = models.Training(epochs=self.epochs, learning_rate=5e-3)
-        models.train(judge, examples.split(np.zeros_like(examples.labels), 1), recipe, seed=seed)
-        folded = judge.folded()
-        return beside(network, lambda *seen: tf.linalg.matvec(judge.logits(self._features(*seen), folded), [-1.0, 1.0]))
+        models.train(binary, examples.split(np.zeros_like(examples.labels), 1), recipe, seed=seed)
+        folded = binary.folded()
+        return beside(
+            network, lambda *seen: tf.linalg.matvec(binary.logits(self._features(*seen), folded), [-1.0, 1.0])
+        )
 
 
 @options

@@ -1,4 +1,10 @@
-"""Detectors on principal components. scikit-learn fits them and TensorFlow applies them, with gradients."""
+"""Detectors on principal components. scikit-learn fits them and TensorFlow applies them, with gradients.
+
+References:
+- Hendrycks and Gimpel (2017): https://arxiv.org/abs/1608.00530
+- Bhagoji et al. (2018): https://arxiv.org/abs/1704.02654
+- Li and Li (2017): https://arxiv.org/abs/1612.07767
+"""
 
 from collections.abc import Callable
 from typing import Annotated, Any, ClassVar

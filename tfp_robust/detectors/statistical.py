@@ -1,4 +1,10 @@
-"""Detectors that compare images with the clean ones, by a Gaussian kernel."""
+"""Detectors that compare images with the clean ones, by a Gaussian kernel.
+
+References:
+- Feinman et al. (2017): https://arxiv.org/abs/1703.00410
+- Grosse et al. (2017): https://arxiv.org/abs/1702.06280
+- Gretton et al. (2012): https://jmlr.org/papers/v13/gretton12a.html
+"""
 
 from typing import Annotated, ClassVar
 

@@ -1,4 +1,8 @@
-"""A model's own uncertainty as its alarm. Scores are logarithms, since uncertainty spans many powers of ten."""
+"""A model's own uncertainty as its alarm. Scores are logarithms, since uncertainty spans many powers of ten.
+
+References:
+- Feinman et al. (2017): https://arxiv.org/abs/1703.00410
+"""
 
 from typing import ClassVar
 
@@ -30,7 +34,7 @@ class SoftmaxEntropy(Detector):
 
 @options
 class DropoutUncertainty(SoftmaxEntropy):
-    """Feinman et al. (2017)."""
+    """Feinman et al. (2017): the variance of the probabilities over the draws of dropout."""
 
     score: ClassVar[str] = "variance"
 

@@ -19,6 +19,7 @@ def _mixed(images: tf.Tensor, matrix: np.ndarray) -> tf.Tensor:
 
 
 def to_yuv(images: tf.Tensor) -> tf.Tensor:
+    """Luma and two colour differences, from RGB `[batch, height, width, 3]` in [0, 1]."""
     return _mixed(images, _YUV)
 
 
@@ -46,6 +47,7 @@ def to_hsv(images: tf.Tensor) -> tf.Tensor:
 
 
 def from_hsv(images: tf.Tensor) -> tf.Tensor:
+    """RGB in [0, 1], from hue in turns, saturation and value, `[batch, height, width, 3]`."""
     hue, saturation, value = tf.split(images, 3, axis=-1)
     turned = hue + tf.constant([5, 3, 1], tf.float32) / 6
     sixths = 6 * (turned - tf.floor(turned))

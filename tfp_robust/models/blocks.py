@@ -1,4 +1,8 @@
-"""Convolutional blocks, and the base of the networks that are put together from them."""
+"""Convolutional blocks, and the base of the networks that are put together from them.
+
+References:
+- He et al. (2016): https://arxiv.org/abs/1512.03385
+"""
 
 import abc
 from collections.abc import Callable, Sequence

@@ -1,4 +1,9 @@
-"""The colour-space ensemble of Gowda and Yuan (2020): denoise, four DenseNets, and a second look at a crop."""
+"""The colour-space ensemble of Gowda and Yuan (2020): denoise, four DenseNets, and a second pass on a crop.
+
+References:
+- Gowda and Yuan (2020): https://arxiv.org/abs/2003.05005
+- Huang et al. (2017): https://arxiv.org/abs/1608.06993
+"""
 
 from collections.abc import Callable, Sequence
 from typing import Any

@@ -1,4 +1,9 @@
-"""Mean-field inference in a conditional random field (Krähenbühl and Koltun, 2011), as differentiable steps."""
+"""Mean-field inference in a conditional random field (Krähenbühl and Koltun, 2011), as differentiable steps.
+
+References:
+- Krähenbühl and Koltun (2011): https://arxiv.org/abs/1210.5644
+- Teichmann and Cipolla (2019): https://arxiv.org/abs/1805.04777
+"""
 
 from itertools import product
 from typing import Annotated

@@ -1,4 +1,12 @@
-"""Small networks that label every pixel: one for each question of Arnab et al. (2018)."""
+"""Small networks that label every pixel: one for each question of Arnab et al. (2018).
+
+References:
+- Arnab et al. (2018): https://arxiv.org/abs/1711.09856
+- Long et al. (2015): https://arxiv.org/abs/1411.4038
+- Yu and Koltun (2016): https://arxiv.org/abs/1511.07122
+- Chen et al. (2018): https://arxiv.org/abs/1606.00915
+- Paszke et al. (2016): https://arxiv.org/abs/1606.02147
+"""
 
 import abc
 from collections.abc import Sequence

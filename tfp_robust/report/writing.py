@@ -17,10 +17,15 @@ class Publishable(Protocol):
     """What writing needs of a study's results."""
 
     @property
-    def folder(self) -> Path: ...
+    def folder(self) -> Path:
+        """Where the report goes."""
+
     @property
-    def manifest(self) -> dict[str, Any]: ...
-    def document(self) -> Document: ...
+    def manifest(self) -> dict[str, Any]:
+        """The contents of manifest.json."""
+
+    def document(self) -> Document:
+        """The report's paragraphs, tables and figures."""
 
 
 S = TypeVar("S", bound=Publishable)

@@ -27,7 +27,7 @@ except ImportError:
     raise InputError('--workers and --scheduler need Dask: in a clone, pip install ".[cluster]"') from None
 
 POLL = 0.5
-"""Seconds between two looks at the scheduler."""
+"""Seconds between two polls of the scheduler."""
 
 LOCAL = {
     # Dask's own values would give memory back to the system after every tensor, and change NumPy's threads.

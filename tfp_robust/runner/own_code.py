@@ -1,9 +1,9 @@
 """Users' own models and methods in a study's settings: their names, their kinds, and what decides their results."""
 
 import inspect
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, fields, is_dataclass, replace
-from typing import Any, Self
+from collections.abc import Iterable
+from dataclasses import fields, is_dataclass
+from typing import Any
 
 import numpy as np
 
@@ -24,6 +24,8 @@ def named(table: Table) -> Table:
     for key in table.keys() & {"models", *(f"{kind}s" for kind in catalog.TABLES)}:
         several = isinstance(table[key], Iterable) and not isinstance(table[key], str)
         table[key] = [_name(thing) for thing in table[key]] if several else _name(table[key])
+    if callable(table.get("architecture")):
+        table["architecture"] = _name(table["architecture"])
     for kind in catalog.TABLES:
         if isinstance(table.get(kind), dict):
             table[kind] = {_name(thing): changes for thing, changes in table[kind].items()}
@@ -39,33 +41,6 @@ def described(name: str, changes: Table) -> Table:
     return plain | changes | {CODE_KEY: catalog.code_key(name)}
 
 
-@dataclass(frozen=True)
-class OwnPerturbation:
-    """A user's perturbation, held to the shape of the images and to [0, 1].
-
-    Unless it has a `scaled` method of its own, a strength multiplies the change that it makes.
-    """
-
-    name: str
-    perturb: Callable[[np.ndarray, np.random.Generator], np.ndarray]
-    strength: float = 1.0
-
-    def scaled(self, factor: float) -> Self:
-        """The perturbation at `factor` times its strength."""
-        if hasattr(self.perturb, "scaled"):
-            return replace(self, perturb=self.perturb.scaled(factor))
-        return replace(self, strength=self.strength * factor)
-
-    def __call__(self, images: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        with blamed_on(f"the perturbation {self.name} failed on (images, rng)"):
-            changed = np.asarray(self.perturb(images.copy(), rng), np.float32)
-        if changed.shape != images.shape or not np.isfinite(changed).all():
-            raise InputError(f"the perturbation {self.name} must return finite images of the shape that it is given")
-        if self.strength != 1:
-            changed = images + np.float32(self.strength) * (changed - images)
-        return np.clip(changed, 0, 1)
-
-
 def check_architecture(name: str) -> None:
     """Refuse a model's name unless it stands for something that can be called with a size and a count of classes."""
     function = catalog.resolve(name.removesuffix(catalog.ADVERSARIAL))
@@ -73,14 +48,25 @@ def check_architecture(name: str) -> None:
         inspect.signature(function).bind(32, 10)
 
 
-def check_method(kind: str, name: str, method: Any, image_size: object) -> None:
-    """Refuse an own `method` that is not of this `kind`, a key of `catalog.TABLES`."""
-    from tfp_robust import attacks, defenses, detectors  # these load TensorFlow, which `--help` must not wait for
+def make(kind: str, name: str, changes: Table | None = None) -> Any:
+    """The method `name` of this `kind`, a key of `catalog.TABLES`. A user's own is held to the rules of its kind."""
+    method = catalog.build(name, **changes or {})
+    if not catalog.is_own(name):
+        return method
+    from tfp_robust.runner.own_methods import checked  # it loads TensorFlow, which `--help` must not wait for
 
-    if kind != "perturbation":
-        base = {"attack": attacks.Attack, "defense": defenses.Defense, "detector": detectors.Detector}[kind]
-        if not isinstance(method, base):
-            raise InputError(f"{name} is no {kind}: give a subclass of tfp_robust.{kind}s.{base.__name__}")
-    elif isinstance(image_size, int):
-        rng = np.random.default_rng(0)
-        method(rng.random((2, image_size, image_size, 3), np.float32), rng)
+    return checked(kind, name, method)
+
+
+def rehearse(kind: str, name: str, method: Any, image_size: int) -> None:
+    """Try an own perturbation or defense on random images, so that a fault shows before any model is trained."""
+    rng = np.random.default_rng(0)
+    images = rng.random((2, image_size, image_size, 3), np.float32)
+    if kind == "perturbation":
+        method(images, rng)
+    elif kind == "defense":
+        try:
+            with blamed_on("it fails on (images, seed)"):
+                method.check(images)
+        except InputError as error:
+            raise InputError(f"{name}: {error}") from error

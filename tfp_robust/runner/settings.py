@@ -141,10 +141,8 @@ class Settings:
 
     def method(self, name: str) -> Any:
         """The perturbation, attack, defense or detector called `name`, as this study sets it."""
-        method = catalog.build(name, **self._changes(name))
-        if catalog.is_own(name) and name in (*self.perturbations, *self.perturbation):
-            return own_code.OwnPerturbation(name, method)
-        return method
+        kinds = (kind for kind in catalog.TABLES if name in (*self.methods.get(kind, ()), *getattr(self, kind, {})))
+        return own_code.make(next(kinds, "attack"), name, self._changes(name))
 
     def method_key(self, name: str) -> Any:
         """What stands for the method `name` in a `digest`: a built-in one itself, or else its settings and its code."""
@@ -175,7 +173,9 @@ class Settings:
                 if catalog.is_own(name):
                     with blamed_on(f"'{kind}.{name}' takes only numbers, text and lists: pass an instance instead"):
                         to_jsonable_python(self._changes(name))
-                    own_code.check_method(kind, name, self.method(name), self.image_size)
+                    method = own_code.make(kind, name, self._changes(name))
+                    if isinstance(self.image_size, int):
+                        own_code.rehearse(kind, name, method, self.image_size)
                 elif name in known:
                     self.method(name)
                 else:

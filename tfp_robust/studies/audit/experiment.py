@@ -28,11 +28,11 @@ def study(settings: AuditSettings, data: Dataset, progress: Progress) -> tuple[l
     def wanted(repeat: Repeat) -> Iterator[Wanted]:
         for kind in settings.models:
             folders = [repeat.model_folder(made).name for made in (kind, catalog.SOURCE)]
-            kinds = [catalog.SOURCE, kind] if settings.attacks else [kind]
+            kinds = [catalog.SOURCE, kind] if settings.transferred else [kind]
             yield Wanted((kind,), kinds, (_common(settings), folders, settings.plan(repeat, kind)))
 
     def transferred(repeat: Repeat, kinds: list[str], trained: dict[str, Job]) -> Iterable[Job]:
-        return adversarial_sets(repeat, settings.attacks, trained).values()
+        return adversarial_sets(repeat, settings.transferred, trained).values()
 
     return by_record(settings, data, progress, wanted, audit, stage="Auditing", prepare=transferred)
 
@@ -54,6 +54,7 @@ def _evidence(
 
 
 def audit(repeat: Repeat, kind: str, name: str) -> None:
+    """The job that writes the record called `name` of the model `kind`."""
     store(repeat, kind, name, partial(_examined, repeat, kind))
 
 
@@ -65,7 +66,10 @@ def _examined(repeat: Repeat, kind: str, update: Callable[[float], None]) -> dic
 
     evidence = _evidence(settings, repeat.attacked, repeat.scored, repeat.validation, lambda split: split.pixels)
     evidence = replace(
-        evidence, source=catalog.SOURCE, transfers={a: partial(transferred, a) for a in settings.attacks}
+        evidence,
+        source=catalog.SOURCE,
+        transfers={name: partial(transferred, name) for name in settings.transferred},
+        attacks={name: settings.method(name) for name in settings.attacks if catalog.is_own(name)},
     )
     plan = settings.plan(repeat, kind)
     subject = repeat.model(kind).predictor()

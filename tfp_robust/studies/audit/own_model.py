@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from tfp_robust import catalog
 from tfp_robust.adapters.feed import MAX_SIDE
 from tfp_robust.adapters.misfeeding import MOST_IMAGES
 from tfp_robust.adapters.opening import Model, class_names, open_model, plain_name, trained_here
@@ -15,8 +16,8 @@ from tfp_robust.adapters.sizing import input_shape, size_text
 from tfp_robust.core.plan import MAX_IMAGES
 from tfp_robust.data import Dataset, Split, to_unit
 from tfp_robust.errors import InputError
-from tfp_robust.files import digest, digest_arrays
-from tfp_robust.runner.jobs import Job
+from tfp_robust.files import digest_arrays
+from tfp_robust.runner.jobs import Job, record_key
 from tfp_robust.runner.progress import Progress
 from tfp_robust.runner.records import store
 from tfp_robust.runner.repeat import Repeat
@@ -36,7 +37,7 @@ def own(settings: OwnModelSettings, data: Dataset, progress: Progress) -> tuple[
     The model is opened and probed here, so that a mistake shows before anything is written.
     """
     path = Path(settings.model or "")
-    model, name, feed = open_model(path), plain_name(path.resolve()), settings.feed
+    model, name, feed = open_model(path, architecture=settings.architecture), plain_name(path.resolve()), settings.feed
     data = _as_in_training(model, data, renamed=feed.classes is not None)
     repeat = Repeat(settings, data, 0, progress)
     plan, pool = settings.plan(repeat), data.test.sample(None, repeat.seed("attacked images"))
@@ -51,17 +52,18 @@ def own(settings: OwnModelSettings, data: Dataset, progress: Progress) -> tuple[
     probed = pool.take(np.arange(len(pool.labels))[: min(most, MOST_IMAGES)])
     at_hand = (to_unit(read(probed)), probed.labels) if len(probed.labels) > len(scored.labels) else None
 
-    transfers = {attack: settings.method(attack) for attack in settings.attacks}
+    attacks = {attack: settings.method(attack) for attack in settings.attacks}
     evidence = _evidence(settings, attacked, scored, validation, read)
     subject, evidence = prepare(
-        model, evidence, plan, feed, settings.surrogate, transfers, names=data.classes, at_hand=at_hand
+        model, evidence, plan, feed, settings.surrogate, attacks, names=data.classes, at_hand=at_hand
     )
 
     def tables(update: Callable[[float], None]) -> dict[str, Any]:
         return own_record(examine(name, subject.predictor, evidence, plan, update) | {"audited": subject.audited})
 
     images = data.fingerprint, digest_arrays(evidence.images)
-    key = digest(_common(settings), subject.audited, class_names(model), images, plan, feed)
+    code = catalog.code_key(settings.architecture or "")
+    key = record_key(_common(settings), code, subject.audited, class_names(model), images, plan, feed)
     record = f"records/{name}-{key}.json"
     return [record], [Job("Auditing", name, 0, store, (name, record, tables))]
 

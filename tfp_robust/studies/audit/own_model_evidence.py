@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from tfp_robust import catalog
 from tfp_robust.adapters.class_order import Names
 from tfp_robust.adapters.feed import Feed
 from tfp_robust.adapters.opening import Model, class_names, is_ours, open_model
 from tfp_robust.adapters.sizing import fit, input_shape
 from tfp_robust.adapters.target import Adapted, adapt
-from tfp_robust.attacks import Threat
+from tfp_robust.attacks import Attack, DirectSquare, Square, Threat
 from tfp_robust.core.arrays import Array
 from tfp_robust.core.plan import Plan
 from tfp_robust.core.predictor import Predictor
@@ -30,20 +31,21 @@ def prepare(
     plan: Plan,
     feed: Feed,
     surrogate: Any,
-    transfers: Mapping[str, Any],
+    attacks: Mapping[str, Attack],
     *,
     names: Names | None = None,
     at_hand: tuple[Array, np.ndarray] | None = None,
 ) -> tuple[Adapted, Evidence]:
-    """The model as it will be judged, and the `evidence` at its size with the transferred attacks added.
+    """The model as it will be judged, and the `evidence` at its size with the `attacks` added.
 
     Args:
         model: a user's, opened.
         evidence: images in [0, 1], of any size.
         plan: the audit's budgets and effort.
         feed: what the user says of the model. The surrogate is fed the same way.
-        surrogate: the model that `transfers` are made on. By default it is a defended model without its defenses.
-        transfers: attacks by name.
+        surrogate: the model that attacks are transferred from. By default it is a defended model without its defenses.
+        attacks: by name. A built-in one is transferred if there is a model to make it on. Any other attacks the model
+            itself, apart from `catalog.TRANSFERRED`, which are there to test the suite and are weaker than it.
         names: the name of each label, if labels are more than numbers.
         at_hand: images and labels to probe the models on, if there are more than the scored ones.
     """
@@ -60,14 +62,19 @@ def prepare(
 
     def make(source: Predictor, attack: str, epsilon: float) -> Array:
         seed = derive_seed(plan.seed, attack)
-        return craft(transfers[attack], source, images, evidence.labels, Threat(epsilon=epsilon), seed=seed).images
+        return craft(attacks[attack], source, images, evidence.labels, Threat(epsilon=epsilon), seed=seed).images
 
-    makers = {}
-    if source:
-        makers = {attack: partial(make, source.with_draws(plan.gradient_draws), attack) for attack in transfers}
-    return subject, replace(
-        evidence, images=images, scored=scored, validation=validation, source=called, transfers=makers
-    )
+    transfers = {}
+    direct: dict[str, Attack] = {}
+    for name, attack in attacks.items():
+        if source and not catalog.is_own(name):
+            transfers[name] = partial(make, source.with_draws(plan.gradient_draws), name)
+        elif isinstance(attack, Square):  # it knows no L2
+            direct[name] = DirectSquare(queries=attack.queries)
+        elif name not in catalog.TRANSFERRED:
+            direct[name] = attack
+    fitted = replace(evidence, images=images, scored=scored, validation=validation)
+    return subject, replace(fitted, source=called, transfers=transfers, attacks=direct)
 
 
 def _surrogate(model: Model, images: Array, labels: np.ndarray, feed: Feed, names: Names | None) -> Adapted:

@@ -20,9 +20,12 @@ class OwnModelSettings(Feed, AuditSettings):  # `image_size` is the feed's
         UserPath | None, Option("PATH", "a Keras file, a SavedModel or one of our models, instead of a study's")
     ] = None
     surrogate: Annotated[UserPath | None, Option("PATH", "another model, to transfer attacks from")] = None
+    architecture: Annotated[str | None, Option("MODULE:NAME", "the function that made a saved model of your own")] = (
+        None  # type: ignore[assignment]
+    )
 
     unused: ClassVar[tuple[str, ...]] = (
-        *("repeats", "models", "train_images", "architecture", "training", "adversarial", "members", "fbnn_draws"),
+        *("repeats", "models", "train_images", "training", "adversarial", "members", "fbnn_draws"),
         *("workers", "scheduler"),
     )
 
@@ -30,7 +33,7 @@ class OwnModelSettings(Feed, AuditSettings):  # `image_size` is the feed's
     def defaults(cls, dataset: str, preset: str) -> Table:
         """A user's own model is never given direct attacks that were shortened to fit a whole study."""
         table = defaults(dataset, preset) | (FULL_EFFORT if preset == "full" else {"test_images": 250})
-        return {key: value for key, value in table.items() if key != "image_size"}
+        return {key: value for key, value in table.items() if key not in ("image_size", "architecture")}
 
     @property
     def feed(self) -> Feed:
@@ -45,4 +48,5 @@ class OwnModelSettings(Feed, AuditSettings):  # `image_size` is the feed's
 
     def spelled_out(self) -> Table:
         unset = [field.name for field in fields(Feed) if getattr(self, field.name) is None]
-        return {key: value for key, value in super().spelled_out().items() if key not in ("model", "surrogate", *unset)}
+        left_out = "model", "surrogate", "architecture", *unset
+        return {key: value for key, value in super().spelled_out().items() if key not in left_out}

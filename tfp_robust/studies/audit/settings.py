@@ -24,13 +24,13 @@ PRESETS: dict[str, Table] = {
 
 @options
 class AuditSettings(DirectSettings):
-    """Which models are audited, and which attacks are transferred to them from the CNN."""
+    """Which models are audited, and which attacks they meet beside the suite."""
 
     models: Annotated[tuple[str, ...], names(catalog.MODELS, catalog.SOURCE, catalog.CONTROL, every=AUDITED)] = AUDITED
     attacks: Annotated[
         tuple[str, ...],
         names(catalog.ATTACKS, every=catalog.PAPER_ATTACKS),
-        any_of(catalog.ATTACKS, ", or none, to transfer"),
+        any_of(catalog.ATTACKS, ", or none. Built-in ones are transferred if there is a model to make them on"),
     ] = catalog.TRANSFERRED
 
     pipeline: ClassVar[str] = "audit"
@@ -38,3 +38,8 @@ class AuditSettings(DirectSettings):
     @classmethod
     def defaults(cls, dataset: str, preset: str) -> Table:
         return merge(super().defaults(dataset, preset), PRESETS[preset])
+
+    @property
+    def transferred(self) -> list[str]:
+        """The built-in attacks, which are made on the CNN. A user's own attacks each model itself."""
+        return [name for name in self.attacks if not catalog.is_own(name)]

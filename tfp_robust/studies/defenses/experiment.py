@@ -15,6 +15,7 @@ from tfp_robust.studies.defenses.trial import RECIPE, Trial
 
 
 def study(settings: DefenseSettings, data: Dataset, progress: Progress) -> tuple[list[str], list[Job]]:
+    """The names of the records, one for each subject and repeat, and the jobs that make those that are missing."""
     if catalog.CONTROL in settings.kinds:
         raise InputError(f"{catalog.CONTROL} is the black-box attacker's own model, so it cannot be judged here")
     spelled = settings.spelled_out()
@@ -32,4 +33,5 @@ def study(settings: DefenseSettings, data: Dataset, progress: Progress) -> tuple
 
 
 def judge(repeat: Repeat, name: str, record: str) -> None:
+    """The job that writes the `record` of the subject called `name`."""
     store(repeat, name, record, lambda update: Trial(repeat, name).run(update))

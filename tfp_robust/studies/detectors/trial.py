@@ -1,6 +1,8 @@
 """One detector against attackers with zero, perfect and limited knowledge."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,7 +15,7 @@ from tfp_robust.core.plan import Plan
 from tfp_robust.core.threat import UNBOUNDED, distance
 from tfp_robust.data import Split, to_unit
 from tfp_robust.detectors.detector import Examples, Guard, noisy_copies
-from tfp_robust.errors import InputError
+from tfp_robust.errors import InputError, blamed_on
 from tfp_robust.files import write_sheet
 from tfp_robust.report.stored import SAMPLES
 from tfp_robust.runner.records import Update, store
@@ -85,13 +87,22 @@ def _draws(settings: Any, kind: str) -> int:
     return settings.fbnn_draws if catalog.model(kind).convolutions in ("flipout", "bbb") else settings.draws
 
 
+def _own_guard(name: str, fit: Callable[[], Guard], images: np.ndarray) -> Guard:
+    with blamed_on(f"the detector {name} failed"):
+        guard = fit()
+        if not isinstance(guard, Guard) or guard.predict(images, "score")["score"].shape != (len(images),):
+            raise InputError(f"the detector {name} must return a detectors.Guard with one score for each image")
+    return guard
+
+
 def _guard(repeat: Repeat, name: str, kind: str, false_alarms: float) -> Guard:
     """Fitted on training images, with its threshold from validation images."""
     settings: Any = repeat.settings
     detector = settings.method(name)
     draws = _draws(settings, kind)
     examples = _examples(repeat, kind) if detector.learns else None
-    guard = detector.fit(repeat.model(kind).network, examples, draws=draws, seed=repeat.seed("fit", name))
+    fit = partial(detector.fit, repeat.model(kind).network, examples, draws=draws, seed=repeat.seed("fit", name))
+    guard = _own_guard(name, fit, to_unit(repeat.attacked.pixels[:2])) if catalog.is_own(name) else fit()
     if not detector.rings:
         return guard
     guard.reseed(repeat.seed("calibrate", name))

@@ -61,6 +61,8 @@ def score(repeat: Repeat, name: str, epsilon: float | None) -> None:
 
 
 def record(repeat: Repeat, name: str) -> None:
+    """The job that writes the repeat's record, called `name`, from the stored scores."""
+
     def write(path: Path) -> None:
         made = Record(repeat)
         for condition in _conditions(repeat.settings):
@@ -87,6 +89,7 @@ class Record:
         self.illustrate(condition, "attacks" if condition.name in self._repeat.settings.attacks else "perturbations")
 
     def illustrate(self, condition: Condition, grid: str) -> None:
+        """Add the first images of the `condition` to the sample `grid`, with what the CNN says of them."""
         images = condition.images[:SAMPLES]
         self._strips.append(np.pad(images, [(0, SAMPLES - len(images)), (0, 0), (0, 0), (0, 0)]))
         self._samples.append(
@@ -100,6 +103,7 @@ class Record:
         )
 
     def write(self, path: Path) -> None:
+        """Write the record as JSON to `path`, and the sample images beside it."""
         repeat = self._repeat
         write_sheet(path, self._strips)
         record = {

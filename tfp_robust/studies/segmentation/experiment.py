@@ -42,6 +42,7 @@ def _experiments(settings: SegmentationSettings) -> dict[str, Sequence[str]]:
 
 
 def study(settings: SegmentationSettings, data: Dataset, progress: Progress) -> tuple[list[str], list[Job]]:
+    """The names of the records, one for each experiment and repeat, and the jobs for those that are missing."""
     spelled = settings.spelled_out()
     decisive = map(spelled.get, ("attack", "epsilons", "test_images", "clean_images", "draws", "gradient_draws"))
     common = [RECIPE, CRF(), SCALES, *decisive]
