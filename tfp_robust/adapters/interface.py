@@ -24,6 +24,7 @@ class Foreign:
         fingerprint: A hash of the files that were loaded, or of a Keras object's weights.
         outputs: What the scores are, if the model's last activation, operation or distribution tells.
         classes: The names of the classes in the order of the scores, if the file has them.
+        compiled: Whether `call` is a graph, which can be part of an attack's own.
     """
 
     call: Callable[[tf.Tensor], Any]
@@ -32,6 +33,7 @@ class Foreign:
     fingerprint: str | None = None
     outputs: Outputs | None = None
     classes: tuple[str, ...] | None = None
+    compiled: bool = False
 
 
 class Activated(NamedTuple):

@@ -33,9 +33,7 @@ def from_calls(logits: Logits, images: Array, facts: Facts, *, redraws: bool, gr
             it otherwise runs eagerly, inside `tf.py_function`.
     """
     if not graph and _threads() == 1:  # a compiled model inside `py_function` would wait for that thread for ever
-        if facts.fingerprint is None:
-            raise InputError("auditing a callable needs two of TensorFlow's threads: set TF_NUM_INTEROP_THREADS=2")
-        graph = True  # a Keras model or a SavedModel is a graph already
+        raise InputError("auditing a callable needs two of TensorFlow's threads: set TF_NUM_INTEROP_THREADS=2")
     draws, _, *answer = logits(tf.constant(images[:1])).shape
     random = varies(logits, images)
 

@@ -168,7 +168,7 @@ def _outside(model: Foreign, images: Array, labels: np.ndarray, feed: Feed, grap
     entry = catalog.MODELS.get(model.card["model"]) if model.card and trained_here(model) else None
     facts = Facts(random=entry.random if entry else None, fingerprint=model.fingerprint)
     # One call of our export is already the mean of its draws.
-    predictor = predictors.from_calls(logits, images, facts, redraws=model.card is None, graph=graph)
+    predictor = predictors.from_calls(logits, images, facts, redraws=model.card is None, graph=graph or model.compiled)
     return _Runnable(predictor, probed, f"{reading.kind}, {reading.source}")
 
 

@@ -8,6 +8,7 @@ from typing import Any
 import tensorflow as tf
 
 from tfp_robust.adapters.activations import last_activation
+from tfp_robust.adapters.folding import fold, reroute
 from tfp_robust.adapters.interface import Activated, Foreign, Outputs
 from tfp_robust.adapters.tfp_distributions import distribution_of, scores_of
 from tfp_robust.errors import InputError, blamed_on
@@ -47,6 +48,7 @@ def compiled(run: Callable[[tf.Tensor], Any], spec: tf.TensorSpec) -> Foreign:
         else:
             scores, kind = _scores(run(tf.cast(images, spec.dtype)))
         _unseed(graph)
+        fold(graph)
         declared.append(kind)
         return [part for part in scores if part is not None]
 
@@ -64,7 +66,7 @@ def compiled(run: Callable[[tf.Tensor], Any], spec: tf.TensorSpec) -> Foreign:
         outputs, *logits = function(tf.convert_to_tensor(images, tf.float32))
         return Activated(outputs, logits[0] if logits else None)
 
-    return Foreign(call, shape, outputs=declared[0] if declared else None)
+    return Foreign(call, shape, outputs=declared[0] if declared else None, compiled=True)
 
 
 def _scores(given: Any) -> tuple[Activated, Outputs | None]:
@@ -114,10 +116,7 @@ def _pass_straight_through(integers: tf.Tensor, floats: tf.Tensor) -> None:
         if result.dtype.is_integer:
             _pass_straight_through(result, twin)
             continue
-        twin = tf.cast(twin, result.dtype)
-        for reader in result.consumers():
-            for index in [index for index, tensor in enumerate(reader.inputs) if tensor is result]:
-                reader._update_input(index, twin)
+        reroute(result, tf.cast(twin, result.dtype))
 
 
 def _in_batches(function: Any, size: int, types: list[tf.DType], images: tf.Tensor) -> list[tf.Tensor]:
