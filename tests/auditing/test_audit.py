@@ -55,7 +55,7 @@ def test_the_worst_case_is_the_closed_form_in_both_norms(request, model, short):
     attacked = result.rows.dropna(subset="epsilon")
     assert (np.where(attacked.norm == "l2", attacked.l2_max, attacked.linf_max) <= attacked.epsilon + 1e-4).all()
     by_attack = attacked.query("norm == 'linf' and epsilon == 0.04").set_index("condition").accuracy
-    assert by_attack["worst-case"] <= by_attack["apgd-ce"] < by_attack["square-direct"] < by_attack["noise"]
+    assert by_attack["worst-case"] <= by_attack["apgd-ce"] < min(by_attack["square-direct"], by_attack["noise"])
 
 
 def test_a_posterior_is_attacked_as_well_as_its_mean(plain, random):

@@ -95,10 +95,16 @@ class Halving:
         self.gaps = self.clean_gaps.copy()
         self.points = schedule.attack.start(self._attempts(np.arange(len(self.image))), threats[0], next(self.seeds))
 
-    def run(self) -> None:
-        """Submit all that the rounds find."""
+    def run(self, worth: np.ndarray | None = None) -> None:
+        """Submit all that the rounds find.
+
+        `worth` is the highest level, for each image, at which a success would be news. Later rounds stay below it.
+        """
         every, (first, *later) = np.arange(len(self.image)), self.schedule.rounds
         self._descend(every, first)
+        if later and worth is not None:
+            lowered, self.levels = (worth < self.levels)[self.image], np.minimum(self.levels, worth)
+            self._descend(every[lowered], first)
         for this in later:
             if len(rows := self._open(every)):
                 self._round(rows, this)
@@ -107,23 +113,25 @@ class Halving:
         """Run the nearest of these attempts, and then all that their gains show to be within reach."""
         progress = np.maximum(self.clean_gaps[rows] - self.gaps[rows], 0)
         scales = progress + TYPICAL * np.median(progress) + 1e-12
-        needed = np.maximum(self.gaps[rows], 0) / scales
-        kept = self._nearest(rows, needed, this.rivals)
-        rows, scales, needed = rows[kept], scales[kept], needed[kept]
-        levels, gaps = self.levels[self.image[rows]], self.gaps[rows]
+        kept = self._nearest(rows, np.maximum(self.gaps[rows], 0) / scales, this.rivals)
+        rows, scales, before = rows[kept], scales[kept], self.gaps[rows[kept]]
+        needed, after = np.maximum(before, 0) / scales, before.copy()
         done, admitted = 0, len(rows) if np.isinf(self.schedule.safety) else max(FEWEST, int(FIRST_SHARE * len(rows)))
         while done < min(admitted, len(rows)):
-            self._descend(rows[done:admitted], this)
-            gains = np.where(self.levels[self.image[rows]] < levels, needed, (gaps - self.gaps[rows]) / scales)
-            reach = min(self.schedule.safety, 1e9) * np.quantile(gains[:admitted], MOST_IMPROVED)
-            done = admitted
+            after[done:admitted], done = self._descend(rows[done:admitted], this), admitted
+            reach = min(self.schedule.safety, 1e9) * np.quantile(((before - after) / scales)[:done], MOST_IMPROVED)
             if np.any(needed[done:] <= reach):
                 admitted = int(np.sum(needed <= SPARE * reach))
+            if np.any(after[done * 2 // 3 : done] < 0):  # a success stops early, and hides how much more it could gain
+                admitted = max(admitted, 2 * done)
 
-    def _descend(self, rows: np.ndarray, this: Round) -> None:
-        """Run these attempts, and again under the next budget those whose images fall."""
-        while len(rows := self._open(rows)):
-            rows = self._attack(rows, this, last=this is self.schedule.rounds[-1])
+    def _descend(self, rows: np.ndarray, this: Round) -> np.ndarray:
+        """Run these attempts, and again under the next budget those whose images fall. Gives the first run's gaps."""
+        left, gaps = rows, None
+        while len(left := self._open(left)):
+            left = self._attack(left, this, last=this is self.schedule.rounds[-1])
+            gaps = self.gaps[rows] if gaps is None else gaps
+        return self.gaps[rows] if gaps is None else gaps
 
     def _attack(self, rows: np.ndarray, this: Round, *, last: bool) -> np.ndarray:
         """One run at each image's budget. Gives the attempts of the images that fell to it."""

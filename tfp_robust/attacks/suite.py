@@ -23,7 +23,7 @@ WHITE_BOX = ("apgd-ce", "apgd-margin", "targeted")
 REPORTED = ("noise", "square-direct", "apgd-ce", "apgd-margin")
 """The stages that start afresh, so that each one's own accuracy can be told."""
 
-FEWEST_STEPS = 3
+FEWEST_STEPS, FEWEST_QUERIES = 3, 20
 """A shorter run says too little about an image to drop it."""
 
 QUERY_SAFETY = 1.5
@@ -35,6 +35,9 @@ FEW_DRAWS = 3
 RIVAL_ROUNDS = ((0.0, 20), (0.08, 8), (0.25, 4), (0.8, 3), (2.0, 1))
 """For each round of the targeted attack: its steps as a multiple of the plan's, and the rivals that an image keeps."""
 
+
+LIKELIEST_ROUND = ((0.1, 1),)
+"""Comes first, and finds about the smallest budget that breaks each image."""
 
 EVASION_ROUNDS = ((0.06, 3), (0.2, 2), (0.8, 1))
 """The same for the attack on an alarm."""
@@ -57,12 +60,13 @@ class Stage:
 
 
 def suite(
-    model: Predictor, threats: Sequence[Threat], plan: Plan, images: Array, *, thorough: bool = False
+    model: Predictor, threats: Sequence[Threat], plan: Plan, images: Array, *, thorough: bool, tests_effort: bool
 ) -> Iterator[Stage]:
     """The stages for `threats` of one region and goal, by rising budget.
 
     The clean `images` show whether the model is random. A `thorough` suite follows one whose checks raised a doubt. It
-    goes on from there, in float32, and gives every image that is left the long runs of the gradient attacks.
+    goes on from there, in float32, and gives every image that is left the long runs of the gradient attacks. With
+    `tests_effort` it ends with the stages that ask whether more steps or another budget would find more.
     """
     goal, steps = threats[0].goal, plan.steps
     pixels = isinstance(goal, WrongPixels)  # a frame always has more to lose, so none is dropped
@@ -74,34 +78,37 @@ def suite(
 
     seen, few = searched(plan.gradient_draws), searched(min(plan.gradient_draws, FEW_DRAWS))
 
-    def schedule(attack: ResumableAttack, *shares: float, early: Predictor = few, late: Predictor = seen) -> Schedule:
-        """Short rounds of these shares of its effort, and then a whole run."""
-        efforts = [] if pixels or attack.effort <= 2 * FEWEST_STEPS else [share * attack.effort for share in shares]
-        rounds = [Round(early, max(math.ceil(effort), FEWEST_STEPS)) for effort in efforts]
+    def schedule(attack: ResumableAttack, short: float = 0, early: Predictor = few, late: Predictor = seen) -> Schedule:
+        """A round of the share `short` of its effort, if that saves anything, and then a whole run."""
+        first = max(math.ceil(short * attack.effort), FEWEST_STEPS if attack.uses_gradients else FEWEST_QUERIES)
+        rounds = [Round(early, first)] if short and 2 * first <= attack.effort and not pixels else []
         return Schedule(
             attack, [*rounds, Round(late, attack.effort)], safety if attack.uses_gradients else QUERY_SAFETY
         )
 
     def targeted(loss: Loss, shares: Sequence[tuple[float, int]], early: Predictor, late: Predictor) -> Schedule:
-        """Its last round is in float32, where rounding cannot hide the last bit of a gap."""
+        """The last of several rounds is in float32, where rounding cannot hide the last bit of a gap."""
         rounds = [Round(early if share < 0.5 else late, max(round(share * steps), 1), kept) for share, kept in shares]
-        return Schedule(Momentum(loss=loss), [*rounds[:-1], replace(rounds[-1], predictor=late.exact)], safety)
+        if len(rounds) > 1:
+            rounds[-1] = replace(rounds[-1], predictor=late.exact)
+        return Schedule(Momentum(loss=loss), rounds, safety)
 
     if isinstance(goal, UnderAlarm):
         deployed = searched(plan.draws)  # the scores depend on the number of draws
         yield Stage(f"evade-{goal.score}", targeted(Margin(), EVASION_ROUNDS, deployed, deployed), threats)
         return
-    for name, loss in {"apgd-ce": CrossEntropy(), "apgd-margin": Margin()}.items():
-        yield Stage(name, schedule(APGD(steps=steps, loss=loss), 0.06), threats, afresh, every_budget=pixels)
     if not pixels:
+        yield Stage("targeted", targeted(Margin(), LIKELIEST_ROUND, few, few), threats)
         if len(seen(images[:1])) > 1:
             yield Stage("targeted", targeted(EveryDraw(), RIVAL_ROUNDS, few, seen), threats)
         yield Stage("targeted", targeted(Margin(), RIVAL_ROUNDS, few, seen), threats)
-    square = schedule(DirectSquare(queries=plan.queries), 0.04, 0.2, early=few.exact, late=seen.exact)
+    for name, loss in {"apgd-ce": CrossEntropy(), "apgd-margin": Margin()}.items():
+        yield Stage(name, schedule(APGD(steps=steps, loss=loss), 0.2), threats, afresh, every_budget=pixels)
+    square = schedule(DirectSquare(queries=plan.queries), 0.1, early=few.exact, late=seen.exact)
     yield Stage("square-direct", square, threats, afresh)
     yield Stage("noise", schedule(Noise()), threats, afresh)
     yield Stage("one-step", schedule(APGD(steps=1)), threats)
-    if threats[0].norm == "linf":
+    if tests_effort:
         doubled = model.with_draws(2 * plan.gradient_draws)
         if doubled is seen.exact and seen.varies(images):
             doubled = doubled.repeated(2)
@@ -123,6 +130,6 @@ def describe(plan: Plan) -> str:
         f"Each model meets APGD with two losses (up to {plan.steps} steps), a targeted attack on its "
         f"{RIVAL_ROUNDS[0][1]} likeliest wrong classes, the Square Attack (up to {plan.queries:,} queries) and random "
         "noise. An image is attacked at the largest budget first, and then at each smaller one until the attack fails. "
-        "Long runs go to the images that short ones bring near an error. If a check raises a doubt, the attacks run "
-        "again with more effort."
+        "Every attack has a short run on every image. Long runs go to the images that are still unbroken and near an "
+        "error. If a check raises a doubt, the attacks run again with more effort."
     )

@@ -26,9 +26,6 @@ TOLERANCE = 0.02
 PIXEL_TOLERANCE = 0.05
 """The same for a segmenter's pixels. More steps nearly always turn a few more of them."""
 
-ABOUT_THE_MODEL = {"accuracy", "softmax", "randomness", "batch"}
-"""Checks that no stronger attack could mend."""
-
 ABOUT_EFFORT = {"smaller", "doubled"}
 """Checks that speak of too few steps, and not of hidden gradients."""
 
@@ -150,8 +147,12 @@ def _challenge(outcomes: Outcomes, families: Families, names: Collection[str], w
     return _counted(gaps[threat], outcomes, f"{who} breaks {{}} that APGD left at {where}", advice)
 
 
-def check(outcomes: Outcomes, attacked: Predictor, families: Families, transferred: Collection[str]) -> list[Verdict]:
-    """One verdict for each check, once the suite has run on the model as `attacked` under these threats."""
+def _named(verdicts: dict[str, Verdict]) -> list[Verdict]:
+    return [{"check": name, **verdict} for name, verdict in verdicts.items()]
+
+
+def of_model(outcomes: Outcomes) -> list[Verdict]:
+    """The checks that no stronger attack could mend."""
     model, images = outcomes.predictor, outcomes.images
     logits = model(tf.constant(images[batches(images)[0]])).numpy()
     verdicts = {
@@ -159,6 +160,15 @@ def check(outcomes: Outcomes, attacked: Predictor, families: Families, transferr
         "softmax": _one_softmax(logits),
         "randomness": _fresh_noise(model, images, logits),
         "batch": _ignores_the_batch(model, images),
+    }
+    return _named(verdicts)
+
+
+def of_attacks(
+    outcomes: Outcomes, attacked: Predictor, families: Families, transferred: Collection[str]
+) -> list[Verdict]:
+    """The checks on the suite, once it has run on the model as `attacked` under these threats."""
+    verdicts = {
         "gradients": _gradients(attacked, outcomes, families[0][0]),
         "unbounded": _unbounded(outcomes),
         "one-step": _challenge(outcomes, families, ["one-step"], "a single step"),
@@ -168,15 +178,16 @@ def check(outcomes: Outcomes, attacked: Predictor, families: Families, transferr
         "gradient-free": _challenge(outcomes, families, ["square-direct"], "the gradient-free attack"),
         "noise": _challenge(outcomes, families, ["noise"], "random noise"),
     }
-    return [{"check": name, **verdict} for name, verdict in verdicts.items()]
+    return _named(verdicts)
 
 
-def doubts(outcomes: Outcomes, families: Families) -> set[str]:
+def doubts(outcomes: Outcomes, attacked: Predictor, families: Families, transferred: Collection[str]) -> set[str]:
     """The checks that call for stronger attacks: those of the attacks that failed, and a narrow gradient-free one.
 
     That is narrow if, on a tenth of the images, queries alone got clearly nearer to an error than gradients did.
     """
-    found = {verdict["check"] for verdict in outcomes.checks if verdict["status"] == "fail"} - ABOUT_THE_MODEL
+    verdicts = of_attacks(outcomes, attacked, families, transferred)
+    found = {verdict["check"] for verdict in verdicts if verdict["status"] == "fail"}
     for _, before, after in _beside_white_box(outcomes, families, ["square-direct", "noise"]):
         nearer = (after.seen_margin.to_numpy() < 0.8 * before.seen_margin.to_numpy()) & (before.attack != "clean")
         if nearer.sum() > max(0.1 * len(outcomes.labels), 1):

@@ -1,11 +1,12 @@
 """`evaluate`: the one judge of every study."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
 
 import numpy as np
 
-from tfp_robust.attacks.halving import Halving
 from tfp_robust.attacks.suite import Stage, confident, suite
 from tfp_robust.core.arrays import Array, batches
 from tfp_robust.core.attack import Attack
@@ -15,10 +16,15 @@ from tfp_robust.core.predictor import Predictor, check_images
 from tfp_robust.core.threat import Threat
 from tfp_robust.evaluation import checks
 from tfp_robust.evaluation.outcomes import Outcomes, PixelOutcomes
+from tfp_robust.evaluation.retries import tries_survived
+from tfp_robust.evaluation.stages import run_attack, run_stage
 from tfp_robust.files import derive_seed
 
-TOGETHER = 32
-"""The fewest images that the suite takes on at once, so that it has some to choose among."""
+FEWEST_TOGETHER = 32
+"""The fewest images in a part, however large they are, so that the suite has some to choose among."""
+
+FIRST_PASS = 0.9
+"""About the share of a part's time that the suite takes before the attacks on an alarm."""
 
 MAX_QUERIES = 5000
 """The most to which doubt raises the queries of the gradient-free attack."""
@@ -34,6 +40,11 @@ class Candidates:
     transferred: bool = True  # made on another model, so it should not beat the attacks on this one
 
 
+Arrays = dict[str, Any]
+Store = Callable[[int, Callable[[], Arrays]], Arrays | None]
+"""Gives the result of a part, by its number: one that it has kept, or what the function makes, or None to skip it."""
+
+
 def evaluate(
     model: Predictor,
     images: Array,
@@ -43,8 +54,9 @@ def evaluate(
     plan: Plan | None = None,
     attacks: Mapping[str, Attack] | None = None,
     candidates: Iterable[Candidates] = (),
-    keep: Threat | None = None,
+    retry: Threat | None = None,
     seed: int = 0,
+    store: Store = lambda number, make: make(),
     progress: Callable[[float], None] = lambda share: None,
 ) -> Outcomes:
     """Judge a model: hold each candidate to its threat, choose on some draws, and count on others.
@@ -58,51 +70,96 @@ def evaluate(
             judged with the draws that it has.
         attacks: further attacks by name, each to run under every threat.
         candidates: adversarial images that exist already.
-        keep: the threat under which each image's most harmful candidate is kept, in memory.
+        retry: the threat under which each image's most harmful candidate is submitted again and again.
         seed: of the draws and of the attacks' noise.
+        store: keeps the result of each of the images' `parts`, so that a classifier's evaluation can resume.
         progress: is told the share of the work that is done.
     """
     check_images(images)
-    labels = labels.astype(np.int64)
-    deployed, attacked = (
-        (model.with_draws(plan.draws), model.with_draws(plan.gradient_draws)) if plan else (model, model)
-    )
+    labels, deployed = labels.astype(np.int64), model.with_draws(plan.draws) if plan else model
     deployed.reseed(seed)
-    outcomes = (PixelOutcomes if labels.ndim > 1 else Outcomes)(deployed.exact, images, labels, keep)
+    outcomes = (PixelOutcomes if labels.ndim > 1 else Outcomes)(deployed.exact, images, labels)
     transferred = set()
-    for given in candidates:
-        outcomes.add(given.attack, given.images, given.threat)
-        if given.transferred:
-            transferred.add(given.attack)
+    for made in candidates:
+        outcomes.add(made.attack, made.images, made.threat)
+        if made.transferred:
+            transferred.add(made.attack)
     errors, evasions = _families(threats, labels)
-    for name, attack in (attacks or {}).items():
-        for family in errors:
-            _run_attack(outcomes, name, attack, attacked, family, seed)
-    if plan is None:
+    if not errors:
         return outcomes
+    attacker = _Attacker(model, plan, errors, evasions, attacks or {}, transferred, retry)
+    given = outcomes.part(slice(0, len(labels)))
+    for number, part in enumerate(every := parts(images)):
 
-    def run_suite(families: list[list[Threat]], plan: Plan, *, again: bool = False) -> None:
-        stages = [stage for family in families for stage in suite(model, family, plan, images, thorough=again)]
-        for done, stage in enumerate(stages, 1):
-            _run_stage(outcomes, stage, derive_seed(seed, again, done))
-            progress(done / len(stages))
+        def update(share: float, number: int = number) -> None:
+            progress((number + share) / len(every))
 
-    run_suite(errors, plan)
-    outcomes.checks = checks.check(outcomes, attacked, errors, transferred)
-    if doubts := checks.doubts(outcomes, errors):
-        more = plan.queries if doubts <= checks.ABOUT_EFFORT else max(min(10 * plan.queries, MAX_QUERIES), plan.queries)
-        run_suite(errors, _raised(plan, more), again=True)
-        outcomes.checks = checks.check(outcomes, attacked, errors, transferred)
-    for threat in {replace(family[-1], goal=Goal()) for family in evasions}:
-        _run_stage(outcomes, confident(model, threat, plan), derive_seed(seed, "confident"))
-    run_suite(evasions, plan)
+        work = partial(attacker.run, given.part(part, keep=retry), derive_seed(seed, number), update)
+        if (found := store(number, work)) is not None:
+            outcomes.join(part, found)
+    if plan:
+        deployed.reseed(derive_seed(seed, "checks"))
+        outcomes.checks = checks.of_model(outcomes) + checks.of_attacks(outcomes, attacker.seen, errors, transferred)
     return outcomes
 
 
-def _raised(plan: Plan, queries: int) -> Plan:
-    return replace(
-        plan, steps=min(2 * plan.steps, 100_000), gradient_draws=min(2 * plan.gradient_draws, 500), queries=queries
-    )
+def parts(images: Array) -> list[slice]:
+    """The images that are attacked together. Each part is a piece of work of its own."""
+    size = max(batches(images)[0].stop, FEWEST_TOGETHER)
+    return [slice(first, min(first + size, len(images))) for first in range(0, len(images), size)]
+
+
+@dataclass(frozen=True)
+class _Attacker:
+    """All that is done to each part of the images."""
+
+    model: Predictor
+    plan: Plan | None
+    errors: list[list[Threat]]
+    evasions: list[list[Threat]]
+    attacks: Mapping[str, Attack]
+    transferred: set[str]
+    retry: Threat | None
+
+    @property
+    def seen(self) -> Predictor:
+        return self.model.with_draws(self.plan.gradient_draws) if self.plan else self.model
+
+    def run(self, outcomes: Outcomes, seed: int, progress: Callable[[float], None]) -> Arrays:
+        known = len(outcomes.rows)
+        outcomes.predictor.reseed(seed)
+        for name, attack in self.attacks.items():
+            for family in self.errors:
+                run_attack(outcomes, name, attack, self.seen, family, seed)
+        if self.plan:
+            for done, (stage, share) in enumerate(self._suite(outcomes, self.plan)):
+                run_stage(outcomes, stage, derive_seed(seed, done))
+                progress(share)
+        found = {str(name): np.asarray(column) for name, column in outcomes.rows[known:].items()}
+        found |= {name: found[name].astype(str) for name in ("attack", "norm")}
+        return found | {"tries": tries_survived(outcomes, self.retry)} if self.retry else found
+
+    def _suite(self, outcomes: Outcomes, plan: Plan) -> Iterator[tuple[Stage, float]]:
+        """Each stage with the share of the work that is done after it. What follows depends on what was found."""
+
+        def stages(families: list[list[Threat]], plan: Plan, *, thorough: bool = False) -> list[Stage]:
+            made = partial(suite, self.model, plan=plan, images=outcomes.images, thorough=thorough)
+            return [stage for family in families for stage in made(family, tests_effort=family is families[0])]
+
+        first = stages(self.errors, plan)
+        yield from ((stage, FIRST_PASS * done / len(first)) for done, stage in enumerate(first, 1))
+        if doubts := checks.doubts(outcomes, self.seen, self.errors, self.transferred):
+            yield from ((stage, FIRST_PASS) for stage in stages(self.errors, _raised(plan, doubts), thorough=True))
+        for threat in {replace(family[-1], goal=Goal()) for family in self.evasions}:
+            yield confident(self.model, threat, plan), FIRST_PASS
+        yield from ((stage, 1.0) for stage in stages(self.evasions, plan))
+
+
+def _raised(plan: Plan, doubts: set[str]) -> Plan:
+    """Twice the steps and draws, and 25 times the queries unless the doubts are about effort alone."""
+    queries = plan.queries if doubts <= checks.ABOUT_EFFORT else max(min(25 * plan.queries, MAX_QUERIES), plan.queries)
+    steps, draws = min(2 * plan.steps, 100_000), min(2 * plan.gradient_draws, 500)
+    return replace(plan, steps=steps, gradient_draws=draws, queries=queries)
 
 
 def _families(threats: Iterable[Threat], labels: np.ndarray) -> tuple[list[list[Threat]], list[list[Threat]]]:
@@ -113,50 +170,3 @@ def _families(threats: Iterable[Threat], labels: np.ndarray) -> tuple[list[list[
     families = [sorted(family, key=lambda threat: threat.epsilon) for family in found.values()]
     evasions = [family for family in families if isinstance(family[0].goal, UnderAlarm)]
     return [family for family in families if family not in evasions], evasions
-
-
-def _run_attack(
-    outcomes: Outcomes, name: str, attack: Attack, predictor: Predictor, threats: Sequence[Threat], seed: int
-) -> None:
-    """From the smallest budget up. A deterministic classifier's image leaves once it is broken."""
-    images, labels = outcomes.images, outcomes.labels
-    final = labels.ndim == 1 and not outcomes.predictor.varies(images)
-    for batch in batches(images):
-        numbers = np.arange(len(labels))[batch]
-        left = numbers[outcomes.clean.correct[batch]] if final else numbers
-        for threat in threats:
-            if len(left):
-                own_seed = derive_seed(seed, name, batch.start, threat.epsilon)
-                predictor.reseed(own_seed)
-                made = attack.verdict(predictor, images[left], labels[left], threat, seed=own_seed)
-                rows = outcomes.add(name, np.asarray(made, np.float32), threat, left)
-                left = left[rows.correct] if final else left
-
-
-def _levels(outcomes: Outcomes, stage: Stage) -> np.ndarray:
-    """The place among the stage's threats at which each image starts, or -1."""
-    threats = stage.threats
-    if stage.every_budget:
-        return np.full(len(outcomes.labels), len(threats) - 1)
-    if isinstance(threats[0].goal, UnderAlarm):  # where no error is known, a quiet one is out of reach
-        fooled = ~outcomes.worst(threats[-1]).seen_correct.to_numpy() & outcomes.clean.correct.to_numpy()
-        return np.where(fooled, outcomes.standing(threats), -1)
-    return outcomes.standing(threats, [stage.name, *stage.after]) - stage.lower
-
-
-def _run_stage(outcomes: Outcomes, stage: Stage, seed: int) -> None:
-    images, labels, levels = outcomes.images, outcomes.labels, _levels(outcomes, stage)
-    waiting, size = np.flatnonzero(levels >= 0), max(batches(images)[0].stop, TOGETHER)
-    for numbers in (waiting[first : first + size] for first in range(0, len(waiting), size)):
-
-        def submit(rows: np.ndarray, made: np.ndarray, threat: Threat, numbers: np.ndarray = numbers) -> np.ndarray:
-            return (
-                outcomes.succeeded(outcomes.add(stage.name, made, threat, numbers[rows]), threat) | stage.every_budget
-            )
-
-        own_seed = derive_seed(seed, int(numbers[0]))
-        for place, each in enumerate(stage.schedule.rounds):
-            each.predictor.reseed(own_seed + place)
-        Halving(
-            stage.schedule, images[numbers], labels[numbers], stage.threats, levels[numbers], submit, own_seed
-        ).run()

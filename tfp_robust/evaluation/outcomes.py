@@ -1,9 +1,9 @@
 """What a model says of every candidate, with the draws that choose kept apart from the draws that judge."""
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -36,7 +36,8 @@ class Outcomes:
     """
 
     def __init__(self, predictor: Predictor, images: Array, labels: np.ndarray, keep: Threat | None = None) -> None:
-        self.predictor, self.images, self.labels, self.kept_for = predictor, images, labels, keep
+        self.predictor, self.images, self.labels, self._keep = predictor, images, labels, keep
+        self.tries = np.zeros(len(labels), int)  # that each image survived, if its candidate was submitted again
         self._kept: dict[int, tuple[float, np.ndarray]] = {}
         self.checks: list[dict[str, Any]] = []
         self._parts: list[pd.DataFrame] = []
@@ -71,14 +72,30 @@ class Outcomes:
         self._parts = self._parts or [self.clean]
         numbers = np.arange(len(self.labels)) if numbers is None else numbers
         self._parts.append(rows := self._judged_twice(attack, candidates, threat, numbers))
-        for place in np.flatnonzero(self.kept_for.allows(rows[self.kept_for.norm])) if self.kept_for else ():
+        for place in np.flatnonzero(self._keep.allows(rows[self._keep.norm])) if self._keep else ():
             image, seen = numbers[place], rows.seen_margin.iat[place]
             if seen < self._kept.get(image, [self.clean.seen_margin.iat[image]])[0]:
                 self._kept[image] = seen, candidates[place : place + 1][0].copy()
         return rows
 
+    def part(self, images: slice, keep: Threat | None = None) -> Self:
+        """The outcomes of these images alone, numbered from zero."""
+        rows = self.rows[self.rows.image.between(images.start, images.stop - 1)]
+        rows = rows.assign(image=rows.image - images.start).reset_index(drop=True)
+        part = type(self)(
+            self.predictor, take(self.images, np.arange(images.start, images.stop)), self.labels[images], keep
+        )
+        part.clean, part._parts = rows[rows.attack == "clean"], [rows]
+        return part
+
+    def join(self, images: slice, found: Mapping[str, np.ndarray]) -> None:
+        """Take in the new columns of rows that were `found` for a `part`, and its `tries`."""
+        rows = pd.DataFrame({name: found[name] for name in self.clean.columns})
+        self._parts = [*(self._parts or [self.clean]), rows.assign(image=rows.image + images.start)]
+        self.tries[images] = found.get("tries", 0)
+
     def kept(self, numbers: np.ndarray) -> np.ndarray:
-        """The most harmful candidates of these images under `kept_for`, or the clean images if none did any harm."""
+        """The most harmful candidates of these images under `keep`, or the clean images if none did any harm."""
         clean = zip(numbers, self.images[numbers], strict=True)
         return np.stack([self._kept[number][1] if number in self._kept else image for number, image in clean])
 

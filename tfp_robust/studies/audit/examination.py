@@ -16,8 +16,9 @@ from tfp_robust.core.plan import Plan
 from tfp_robust.core.predictor import UNCERTAINTY, Predictor
 from tfp_robust.evaluation import Candidates, Outcomes, evaluate
 from tfp_robust.evaluation.calibration import calibration
+from tfp_robust.evaluation.judging import Store
 from tfp_robust.evaluation.metrics import alarm_rates
-from tfp_robust.evaluation.retries import retried
+from tfp_robust.evaluation.retries import TRIES
 from tfp_robust.files import derive_seed
 from tfp_robust.perturbations import perturb
 from tfp_robust.runner.rows import accuracy_row
@@ -46,9 +47,14 @@ class Evidence:
 
 
 def examine(
-    name: str, model: Predictor, evidence: Evidence, plan: Plan, progress: Callable[[float], None] = lambda share: None
+    name: str,
+    model: Predictor,
+    evidence: Evidence,
+    plan: Plan,
+    progress: Callable[[float], None] = lambda share: None,
+    store: Store = lambda number, make: make(),
 ) -> dict[str, Any]:
-    """The tables of the record of the model called `name`."""
+    """The tables of the record of the model called `name`. `store` is that of `evaluate`."""
     deployed, images = model.with_draws(plan.draws), evidence.images
     draws, gradient_draws = (len(model.with_draws(n)(images[:1])) for n in (plan.draws, plan.gradient_draws))
     deployed.reseed(derive_seed(plan.seed, "clean"))
@@ -65,7 +71,8 @@ def examine(
         plan=plan,
         attacks=evidence.attacks,
         candidates=(Candidates(a, make(t.epsilon), t) for a, make in evidence.transfers.items() for t in linf),
-        keep=headline if deployed.varies(images) else None,
+        retry=headline if deployed.varies(images) else None,
+        store=store,
         seed=plan.seed,
         progress=progress,
     )
@@ -78,8 +85,9 @@ def examine(
     rows += [accuracy_row(kind, found, strength=strength) for (kind, strength), found in perturbed.items()]
     rows += _transferred_rows(outcomes, evidence, linf)
     rows += [row for threats in (linf, l2) if threats for row in _direct_rows(name, outcomes, evidence, threats)]
-    if outcomes.kept_for:
-        rows += [accuracy_row(f"worst-case-{n}-tries", found, headline, name) for n, found in retried(outcomes).items()]
+    for tries in TRIES if deployed.varies(images) else ():
+        retried = outcomes.worst(headline).assign(correct=outcomes.tries >= tries)
+        rows.append(accuracy_row(f"worst-case-{tries}-tries", retried, headline, name))
     return {
         "model": name,
         "method": describe(plan),

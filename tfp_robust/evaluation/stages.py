@@ -1,0 +1,62 @@
+"""Run attacks on some images, and hand all that they find to the judge."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from tfp_robust.attacks.halving import Halving
+from tfp_robust.attacks.suite import WHITE_BOX, Stage
+from tfp_robust.core.arrays import batches
+from tfp_robust.core.attack import Attack
+from tfp_robust.core.goals import UnderAlarm
+from tfp_robust.core.predictor import Predictor
+from tfp_robust.core.threat import Threat
+from tfp_robust.errors import blamed_on
+from tfp_robust.evaluation.outcomes import Outcomes
+from tfp_robust.files import derive_seed
+
+
+def run_attack(
+    outcomes: Outcomes, name: str, attack: Attack, predictor: Predictor, threats: Sequence[Threat], seed: int
+) -> None:
+    """Any attack, from the smallest budget up. A deterministic classifier's image leaves once it is broken."""
+    images, labels = outcomes.images, outcomes.labels
+    final = labels.ndim == 1 and not outcomes.predictor.varies(images)
+    for batch in batches(images):
+        left = np.arange(len(labels))[batch]
+        left = left[outcomes.clean.correct[batch]] if final else left
+        for threat in threats:
+            if len(left):
+                own_seed = derive_seed(seed, name, batch.start, threat.epsilon)
+                predictor.reseed(own_seed)
+                with blamed_on(f"the attack {name} failed"):
+                    made = attack.verdict(predictor, images[left], labels[left], threat, seed=own_seed)
+                    rows = outcomes.add(name, np.asarray(made, np.float32), threat, left)
+                left = left[rows.correct] if final else left
+
+
+def run_stage(outcomes: Outcomes, stage: Stage, seed: int) -> None:
+    """One stage of the suite."""
+    levels = _levels(outcomes, stage)
+    if not len(numbers := np.flatnonzero(levels >= 0)):
+        return
+
+    def submit(rows: np.ndarray, made: np.ndarray, threat: Threat) -> np.ndarray:
+        return outcomes.succeeded(outcomes.add(stage.name, made, threat, numbers[rows]), threat) | stage.every_budget
+
+    for place, each in enumerate(stage.schedule.rounds):
+        each.predictor.reseed(seed + place)
+    worth = levels if stage.after else outcomes.standing(stage.threats, WHITE_BOX)
+    images, labels = outcomes.images[numbers], outcomes.labels[numbers]
+    Halving(stage.schedule, images, labels, stage.threats, levels[numbers], submit, seed).run(worth[numbers])
+
+
+def _levels(outcomes: Outcomes, stage: Stage) -> np.ndarray:
+    """The place among the stage's threats at which each image starts, or -1."""
+    threats = stage.threats
+    if stage.every_budget:
+        return np.full(len(outcomes.labels), len(threats) - 1)
+    if isinstance(threats[0].goal, UnderAlarm):  # where no error is known, a quiet one is out of reach
+        fooled = ~outcomes.worst(threats[-1]).seen_correct.to_numpy() & outcomes.clean.correct.to_numpy()
+        return np.where(fooled, outcomes.standing(threats), -1)
+    return outcomes.standing(threats, [stage.name, *stage.after]) - stage.lower
