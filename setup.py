@@ -43,6 +43,7 @@ setup(
     extras_require={
         "cluster": CLUSTER,
         "benchmark": BENCHMARK,
+        "autoattack": ["torch", "pyautoattack"],
         "dev": [
             *CLUSTER,
             *BENCHMARK,

@@ -1,1 +1,1 @@
-"""Our speed beside that of CleverHans, Foolbox, ART and TFP's stock layers. It needs the extra `benchmark`."""
+"""Our speed beside that of CleverHans, Foolbox, ART, AutoAttack and TFP's layers. It needs the extra `benchmark`."""

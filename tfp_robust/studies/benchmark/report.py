@@ -50,6 +50,8 @@ def _speed(benchmark: Benchmark) -> Table:
         f"Median times of {benchmark.settings['runs']} runs taken in turns. The ratio is the peer's median over ours, "
         "and its range is over the pairs of runs. Results are means over the runs; after an attack, lower is stronger."
     )
+    if any(TASKS[task].autoattack for task in benchmark.rows.task):
+        caption += " AutoAttack runs once, between runs of ours."
     return Table("speed", caption, header, body, stubs=1)
 
 
@@ -86,8 +88,9 @@ def _set_up(benchmark: Benchmark) -> Iterator[str]:
     settings, record = benchmark.settings, benchmark.records[0]
     machine, attack = record["environment"], settings["attack"]
     step = min(attack["pgd"]["reach"] / attack["pgd"]["steps"], 1)
-    tasks = [f"{task}: {TASKS[task].label.format(**attack, step=step)}." for task in settings["tasks"]]
-    versions = listed([f"{name} {number}" for name, number in machine["versions"].items()])
+    tasks = [f"{task}: {TASKS[task].label.format(**attack, step=step)}." for task in benchmark.rows.task]
+    used = {name: number for each in benchmark.records for name, number in each["environment"]["versions"].items()}
+    versions = listed([f"{name} {number}" for name, number in used.items()])
     if settings["preset"] == "quick":
         yield "The quick preset gives short attacks a few images, as a trial run. Do not cite its figures."
     yield " ".join(tasks)
@@ -95,6 +98,12 @@ def _set_up(benchmark: Benchmark) -> Iterator[str]:
         f"The models are VGG-16 at {record['architecture']['width']:g} of its width. The peers get their layers "
         "compiled into one frozen graph, and ours get the same weights with batch normalization folded in."
     )
+    if any(TASKS[task].autoattack for task in benchmark.rows.task):
+        yield (
+            "AutoAttack gets a PyTorch copy in float32, with constant weights, batch normalization folded in and the "
+            "channels last in memory. The audit searches in bfloat16 if the processor has it. Both sides run on the "
+            f"CPU, where the number of threads is {machine['threads']}."
+        )
     yield f"Machine: {machine['system']}, with {machine['cpus']} CPUs and {machine['gpus']} GPUs. Versions: {versions}."
     if credit := catalog.CREDITS.get(settings["dataset"]):
         yield f"Data: {credit}."

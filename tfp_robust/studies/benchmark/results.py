@@ -33,12 +33,13 @@ def _compare(task: str, runs: pd.DataFrame) -> dict[str, Any]:
     sides = {side: rows.set_index("run") for side, rows in runs.groupby(["library", "setup"], sort=False)}
     ours = sides.pop(next(side for side in sides if side[0] == OURS))
     (library, setup), peer = min(sides.items(), key=lambda side: side[1].ms.median())
+    ratios = (peer.ms if len(peer) == len(ours) else peer.ms.item()) / ours.ms  # a slow peer runs only once
     return {
         "task": task,
         "peer": library,
         "ratio": peer.ms.median() / ours.ms.median(),
-        "ratio_min": (peer.ms / ours.ms).min(),
-        "ratio_max": (peer.ms / ours.ms).max(),
+        "ratio_min": ratios.min(),
+        "ratio_max": ratios.max(),
         "peer_setup": setup,
         "n": ours.n.iloc[0],
         "ours_ms": ours.ms.median(),
