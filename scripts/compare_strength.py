@@ -1,70 +1,118 @@
-"""Run ART's APGD and Foolbox's PGD on the example models and the images of the first published GTSRB audit.
+"""Compare the audit's worst case with AutoAttack and with two simple attacks, on six models and in two norms.
 
-pip install ".[benchmark]"
-python scripts/compare_strength.py PATH > reports/published-gtsrb/strength.csv
+    pip install ".[autoattack]"
+    python scripts/compare_strength.py GTSRB PLANESNET
+
+The outside attacks take about 45 CPU minutes. Their results are kept, so a second run only audits again.
 """
 
-import sys
-from collections.abc import Callable
+import argparse
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
 
-import foolbox
 import numpy as np
 import pandas as pd
-import tensorflow as tf
-from art.attacks.evasion import AutoProjectedGradientDescent
+import torch
+from strength.outside import attacks_on
+from strength.subjects import ROOT, Subject, subjects
 
-from tfp_robust import data, models
-from tfp_robust.attacks import Threat
-from tfp_robust.core.predictor import Predictor
-from tfp_robust.runner.progress import Progress
-from tfp_robust.runner.repeat import Repeat
-from tfp_robust.runner.settings import resolve
-from tfp_robust.studies.audit.settings import AuditSettings
-from tfp_robust.studies.benchmark.peers import by_art, by_foolbox
+import tfp_robust
+from tfp_robust.core.cache import cache_folder
+from tfp_robust.core.threat import Threat
+from tfp_robust.evaluation import evaluate
+from tfp_robust.files import derive_seed, digest, digest_arrays, read_arrays, write_arrays
+from tfp_robust.studies.benchmark.autoattack import survivors_of
+from tfp_robust.studies.benchmark.pytorch import to_numpy, to_torch
 
-DRAWS = 10
-
-
-def art_apgd(model: models.TrainedModel, images: np.ndarray, labels: np.ndarray, epsilon: float) -> np.ndarray:
-    """100 steps on the cross-entropy, then 100 on DLR for what is left. ART is given our averaged prediction."""
-    predictor, made = model.predictor(draws=DRAWS), images.copy()
-    settings = {"eps": epsilon, "eps_step": 2 * epsilon, "max_iter": 100, "nb_random_init": 1, "batch_size": 256}
-    for loss in ("cross_entropy", "difference_logits_ratio"):
-        if (left := predictor.predict(made)["label"] == labels).any():
-            attack = by_art(AutoProjectedGradientDescent, predictor.scores, loss_type=loss, **settings)
-            made[left] = attack(images[left], labels[left])
-    return made
+# For a random model:
+CHOOSINGS = 10  # predictions that choose among an image's candidates
+JUDGINGS = 50  # further ones that count
+AUDITS = 3  # an audit keeps no images and judges them once, so it is repeated whole, from other seeds
 
 
-def foolbox_pgd(model: models.TrainedModel, images: np.ndarray, labels: np.ndarray, epsilon: float) -> np.ndarray:
-    """40 steps of a quarter of the budget. A random model goes into Foolbox's wrapper, which averages logits."""
-    predictor = model.predictor(draws=1)
-    attack, draws = foolbox.attacks.LinfPGD(steps=40, rel_stepsize=0.25), DRAWS if predictor.varies(images) else 1
-    return by_foolbox(attack, predictor.scores, epsilon, draws)(images, labels)
+def kept(path: Path, make: Callable[[], np.ndarray]) -> np.ndarray:
+    """The array in `path`, which is made if it is not there."""
+    if not path.exists():
+        write_arrays(path, {"sets": make()})
+    return read_arrays(path)["sets"]
 
 
-def accuracy(judge: Predictor, made: np.ndarray, images: np.ndarray, labels: np.ndarray, epsilon: float) -> float:
-    Threat(epsilon=epsilon).check(made, images)
-    return 100 * float(np.mean(judge.predict(made)["label"] == labels))
+def judged(subject: Subject, threat: Threat, sets: np.ndarray) -> np.ndarray:
+    """Whether each image stays right under its most harmful candidate in the `sets`, `[judgings, n]`."""
+    outcomes = evaluate(subject.deployed, subject.images, subject.labels, seed=derive_seed("outside attacks"))
+    choosings, judgings = (CHOOSINGS, JUDGINGS) if subject.random else (1, 1)
+    sets = np.concatenate([subject.images[None], sets])
+    seen = [pd.concat(outcomes.judge(images, threat) for _ in range(choosings)).groupby("image") for images in sets]
+    chosen = np.lexsort([[rows[column].mean() for rows in seen] for column in ("margin", "accuracy")], axis=0)[0]
+    worst = sets[chosen, np.arange(len(chosen))]
+    return np.stack([outcomes.judge(worst, threat).correct for _ in range(judgings)])
 
 
-def main(path: str) -> None:
-    settings = resolve(None, AuditSettings, dataset="gtsrb", preset="cpu")
-    attacked = Repeat(settings, data.load("gtsrb", path, size=settings.image_size), 0, Progress()).attacked
-    images, labels, rows = data.to_unit(attacked.images), attacked.labels, []
-    peers: dict[str, Callable[..., np.ndarray]] = {"art_apgd": art_apgd, "foolbox_pgd": foolbox_pgd}
-    tf.keras.utils.set_random_seed(0)
-    for kind in ("cnn", "bnn-flipout", "cnn-adv"):
-        model = models.load(f"saved_models/examples/gtsrb-{kind}")
-        judge = model.predictor(draws=DRAWS, seed=1)
-        for epsilon in (2 / 255, 8 / 255):
-            found = {
-                n: accuracy(judge, peer(model, images, labels, epsilon), images, labels, epsilon)
-                for n, peer in peers.items()
-            }
-            rows.append({"model": kind, "epsilon": epsilon, "n": len(labels), **found})
-    pd.DataFrame(rows).to_csv(sys.stdout, index=False, float_format="%.8g")
+def outside(subject: Subject, threat: Threat, column: str, folder: Path) -> np.ndarray:
+    """`judged` for the outside attack of that `column`. Its images and their verdicts are kept in `folder`."""
+
+    def attack() -> np.ndarray:
+        print(f"{subject.name}, {threat.norm}: {column}", flush=True)
+        torch.manual_seed(0)
+        sets = attacks_on(subject.random)[column](
+            subject.copy, to_torch(subject.images), torch.tensor(subject.labels), threat
+        )
+        return np.stack([to_numpy(images) for images in sets])
+
+    key = digest(subject.fingerprint, digest_arrays(subject.images, subject.labels), threat.epsilon)
+    stem = f"{subject.name}-{threat.norm}-{column}-{key}"
+    return kept(folder / f"{stem}-judged.npz", lambda: judged(subject, threat, kept(folder / f"{stem}.npz", attack)))
+
+
+def estimate(column: str, right: np.ndarray) -> dict[str, float]:
+    """From `[judgings, n]`, the accuracy in per cent and its standard error on these images."""
+    judgings, count = right.shape
+    variance = right.var(axis=0, ddof=1).sum() / judgings if judgings > 1 else 0.0
+    return {column: 100 * right.mean(), f"{column}_error": 100 * np.sqrt(variance) / count}
+
+
+def compare(subject: Subject, folder: Path) -> Iterator[dict[str, Any]]:
+    """The table's row for each of the subject's threats."""
+    linf, l2 = subject.threats
+    budgets = {"epsilons": [linf.epsilon], "l2_epsilons": [l2.epsilon], "perturbations": []}
+    audits = [
+        tfp_robust.audit(subject.model, subject.images, subject.labels, name=subject.name, seed=seed, **budgets)
+        for seed in range(AUDITS if subject.random else 1)
+    ]
+    for threat in subject.threats:
+        row = {"model": subject.name, "norm": threat.norm, "epsilon": threat.epsilon, "n": len(subject.labels)}
+        row["clean"] = 100 * judged(subject, threat, subject.images[None]).mean()
+        row |= estimate("ours", np.stack([survivors_of(audit, threat) for audit in audits]))
+        row["trusted"] = all(audit.trusted for audit in audits)
+        for column in attacks_on(subject.random):
+            row |= estimate(column, outside(subject, threat, column, folder))
+        yield row
+
+
+def beaten(table: pd.DataFrame) -> Iterator[str]:
+    """Each outside attack that left a lower accuracy than ours, by more than two standard errors."""
+    for column in attacks_on(random=False):
+        allowed = 2 * np.hypot(table.ours_error, table[f"{column}_error"])
+        for row in table[table.ours - table[column] > allowed].itertuples():
+            yield f"{column} on {row.model} in {row.norm}"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("gtsrb", type=Path, help="the data set's folder or archive")
+    parser.add_argument("planesnet", type=Path, help="the same")
+    parser.add_argument("--images", type=int, default=100, help="test images for each model")
+    parser.add_argument("--cache", type=Path, default=cache_folder() / "strength", help="keeps the outside results")
+    parser.add_argument("--csv", type=Path, default=ROOT / "reports/published-gtsrb/strength.csv", help="the table")
+    given = parser.parse_args()
+    given.cache.mkdir(parents=True, exist_ok=True)
+    every = list(subjects(given.gtsrb, given.planesnet, given.images, given.cache))
+    table = pd.DataFrame([row for subject in every for row in compare(subject, given.cache)])
+    table.to_csv(given.csv, index=False, float_format="%.8g")
+    print(table.to_string(index=False, float_format="{:.4g}".format))
+    print("Stronger than the audit:", "; ".join(beaten(table)) or "none")
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main()
