@@ -30,13 +30,14 @@ def run_command(name, arguments, monkeypatch):
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_examples_run_and_links_lead_somewhere(page, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def test_examples_run_and_links_lead_somewhere(page, write, tmp_path, monkeypatch):
     (tmp_path / "saved_models").mkdir()
     (tmp_path / "saved_models/examples").symlink_to(ROOT / "saved_models/examples")
     text = page.read_text("utf-8")
     for block in MarkdownIt().parse(text):
-        if block.info == "python":
+        if block.content.startswith("# mine.py"):
+            write(block.content)
+        elif block.info == "python":
             exec(block.content, {})
         elif block.info == "toml":
             (tmp_path / "example.toml").write_text(block.content)

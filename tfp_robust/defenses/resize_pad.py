@@ -28,6 +28,7 @@ class ResizePad(Defense):
     name: ClassVar[str] = "resize-pad"
 
     def shortest(self, side: int) -> int:
+        """The fewest pixels that a `side` of this many is shrunk to."""
         return max(min(round(self.smallest * side), side - 1), 1)
 
     def transform(self, images: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:

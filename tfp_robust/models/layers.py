@@ -145,6 +145,7 @@ class DropoutDense(PointDense):
         return super().call(tf.nn.experimental.stateless_dropout(inputs, self.rate, seed), seed)
 
     def sampler(self) -> Sampler:
+        """From a seed to the kernel, with some rows dropped, and the bias."""
         kernel, bias, rows = tf.identity(self.kernel), tf.identity(self.bias), [self.kernel.shape[0], 1]
         return lambda seed: (tf.nn.experimental.stateless_dropout(kernel, self.rate, seed, noise_shape=rows), bias)
 
@@ -205,6 +206,7 @@ class VIDense(tfp.layers.DenseVariational):
 
     @property
     def posterior(self) -> tfd.Normal:
+        """Over the flattened kernel, followed by the bias."""
         return tfd.Normal(self.loc, tf.nn.softplus(self.rho))
 
     def call(self, inputs: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
@@ -212,6 +214,7 @@ class VIDense(tfp.layers.DenseVariational):
         return super().call(inputs)
 
     def sampler(self) -> Sampler:
+        """From a seed to one draw of the kernel, `[inputs, units]`, and of the bias."""
         sample = _sampler(self.posterior)
 
         def draw(seed: tf.Tensor) -> Weights:
