@@ -16,7 +16,7 @@ from tfp_robust.studies.audit.examination import RECIPE, Evidence, examine
 from tfp_robust.studies.audit.settings import AuditSettings
 
 
-def _common(settings: AuditSettings) -> list[Any]:
+def common_inputs(settings: AuditSettings) -> list[Any]:
     """What goes into every record's name, which hashes all that decides it."""
     spelled = settings.spelled_out()
     return [RECIPE, *(spelled[key] for key in ("attack", "perturbation", "test_images", "clean_images"))]
@@ -29,7 +29,7 @@ def study(settings: AuditSettings, data: Dataset, progress: Progress) -> tuple[l
         for kind in settings.models:
             folders = [repeat.model_folder(made).name for made in (kind, catalog.SOURCE)]
             kinds = [catalog.SOURCE, kind] if settings.transferred else [kind]
-            yield Wanted((kind,), kinds, (_common(settings), folders, settings.plan(repeat, kind)))
+            yield Wanted((kind,), kinds, (common_inputs(settings), folders, settings.plan(repeat, kind)))
 
     def transferred(repeat: Repeat, kinds: list[str], trained: dict[str, Job]) -> Iterable[Job]:
         return adversarial_sets(repeat, settings.transferred, trained).values()
@@ -37,13 +37,14 @@ def study(settings: AuditSettings, data: Dataset, progress: Progress) -> tuple[l
     return by_record(settings, data, progress, wanted, audit, stage="Auditing", prepare=transferred)
 
 
-def _evidence(
+def evidence_of(
     settings: AuditSettings,
     attacked: Split,
     scored: Split,
     validation: Split | None,
     read: Callable[[Split], Array],
 ) -> Evidence:
+    """The images of these splits as `read` gives them, with the study's perturbations."""
     return Evidence(
         to_unit(read(attacked)),
         attacked.labels,
@@ -64,7 +65,7 @@ def _examined(repeat: Repeat, kind: str, update: Callable[[float], None]) -> dic
     def transferred(attack: str, epsilon: float) -> Array:
         return repeat.adversarial(attack, epsilon).made["images"]
 
-    evidence = _evidence(settings, repeat.attacked, repeat.scored, repeat.validation, lambda split: split.pixels)
+    evidence = evidence_of(settings, repeat.attacked, repeat.scored, repeat.validation, lambda split: split.pixels)
     evidence = replace(
         evidence,
         source=catalog.SOURCE,

@@ -22,7 +22,7 @@ from tfp_robust.runner.progress import Progress
 from tfp_robust.runner.records import store
 from tfp_robust.runner.repeat import Repeat
 from tfp_robust.studies.audit.examination import examine
-from tfp_robust.studies.audit.experiment import _common, _evidence
+from tfp_robust.studies.audit.experiment import common_inputs, evidence_of
 from tfp_robust.studies.audit.own_model_evidence import own_record, prepare
 from tfp_robust.studies.audit.own_model_settings import OwnModelSettings
 
@@ -53,7 +53,7 @@ def own(settings: OwnModelSettings, data: Dataset, progress: Progress) -> tuple[
     at_hand = (to_unit(read(probed)), probed.labels) if len(probed.labels) > len(scored.labels) else None
 
     attacks = {attack: settings.method(attack) for attack in settings.attacks}
-    evidence = _evidence(settings, attacked, scored, validation, read)
+    evidence = evidence_of(settings, attacked, scored, validation, read)
     subject, evidence = prepare(
         model, evidence, plan, feed, settings.surrogate, attacks, names=data.classes, at_hand=at_hand
     )
@@ -63,7 +63,7 @@ def own(settings: OwnModelSettings, data: Dataset, progress: Progress) -> tuple[
 
     images = data.fingerprint, digest_arrays(evidence.images)
     code = catalog.code_key(settings.architecture or "")
-    key = record_key(_common(settings), code, subject.audited, class_names(model), images, plan, feed)
+    key = record_key(common_inputs(settings), code, subject.audited, class_names(model), images, plan, feed)
     record = f"records/{name}-{key}.json"
     return [record], [Job("Auditing", name, 0, store, (name, record, tables))]
 
