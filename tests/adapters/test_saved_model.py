@@ -11,7 +11,9 @@ import tf_keras
 
 import tfp_robust
 from tests.adapters.linear_model import BIAS, IMAGES, LOGITS, WEIGHTS, assert_linear, head, logits_of, saved, sequential
+from tfp_robust.adapters.feed import Feed
 from tfp_robust.adapters.foreign import read
+from tfp_robust.adapters.target import as_predictor
 from tfp_robust.errors import InputError
 
 
@@ -140,6 +142,19 @@ def test_a_confident_saved_model_can_be_exported_and_keeps_its_gradient_there(tm
     exported = read(tfp_robust.export(path, tmp_path / "export", IMAGES, LOGITS.argmax(axis=1)))
     assert (exported.outputs, exported.classes) == ("probabilities", None)
     assert_linear(exported, 100.0, tolerance=1e-3)
+
+
+@pytest.mark.slow
+def test_augmentation_that_was_saved_switched_on_is_judged_only_on_request(tmp_path):
+    labels = LOGITS.argmax(axis=1)
+    on, off = (
+        saved(sequential(library, library.layers.RandomFlip(), *head(library)), tmp_path / library.__name__)
+        for library in (keras, tf_keras)
+    )
+    with pytest.raises(InputError, match=r"augmentation layer random_flip .*--random"):
+        as_predictor(on, IMAGES, labels)
+    assert as_predictor(on, IMAGES, labels, Feed(random=True)).varies(IMAGES)
+    np.testing.assert_allclose(as_predictor(off, IMAGES, labels)(IMAGES)[0], LOGITS, atol=1e-4)
 
 
 def test_a_signature_for_encoded_images_is_named(tmp_path):

@@ -2,6 +2,7 @@
 
 import re
 
+import keras
 import numpy as np
 import pandas as pd
 import pytest
@@ -13,6 +14,8 @@ from sklearn.neural_network import MLPClassifier
 import tfp_robust
 from tfp_robust.adapters.class_order import better_order
 from tfp_robust.adapters.feed import Feed
+from tfp_robust.adapters.opening import open_model
+from tfp_robust.adapters.sizing import declared_shape
 from tfp_robust.adapters.target import adapt, as_predictor
 from tfp_robust.core.predictor import Predictor
 from tfp_robust.data import to_unit
@@ -45,6 +48,25 @@ def test_the_kind_of_output_is_found_from_its_values(linear, activation, kind):
     found = adapted(lambda images: activation(linear(images)).numpy(), linear)
     assert found.audited["Outputs"] == f"{kind}, found from their values"
     assert_is(found, linear)
+
+
+@pytest.mark.parametrize("whole", [3, 100])
+def test_percentages_and_sums_of_softmaxes_are_probabilities(linear, whole):
+    assert_is(adapted(lambda images: whole * tf.nn.softmax(linear(images)), linear), linear)
+
+
+def test_the_scores_of_a_last_convolution_need_no_flattening(linear):
+    assert_is(adapted(lambda images: linear(images)[:, None, None], linear), linear)
+
+
+def test_a_flat_input_is_a_grey_square_read_row_by_row():
+    model = keras.Sequential([keras.Input((4,)), keras.layers.Dense(4)])
+    model.set_weights([10 * np.eye(4), np.zeros(4)])
+    images = np.eye(4, dtype=np.float32).reshape(4, 2, 2, 1)
+    assert declared_shape(open_model(model)) == (2, 2, 1)
+    np.testing.assert_allclose(as_predictor(model, images, np.arange(4))(images)[0], 10 * np.eye(4), atol=1e-5)
+    with pytest.raises(InputError, match="a callable that reshapes"):
+        as_predictor(keras.Sequential([keras.Input((12,)), keras.layers.Dense(4)]), images, np.arange(4))
 
 
 def test_a_logit_that_lies_in_the_unit_interval_on_all_images_is_still_a_logit():
@@ -189,6 +211,52 @@ def test_an_unusual_normalization_is_estimated_without_gradients(given):
     advised = {key.replace("-", "_"): text for key, text in re.findall(r"--([a-z-]+) ([-\d.,]+) ", str(stop.value))}
     predictor = adapt(model, images, labels, Feed(**given | advised)).predictor
     assert np.mean(predictor.predict(images)["label"] == labels) > 0.95
+
+
+def test_a_feeding_that_fits_as_well_as_the_advised_one_is_named_too(digits):
+    """Grey digits cannot tell RGB from BGR."""
+    fitted = LogisticRegression(C=1e-5).fit(digits.train.images.reshape(-1, 192), digits.train.labels)
+
+    def model(inputs):
+        return fitted.decision_function(np.reshape(inputs, (-1, 192)))
+
+    with pytest.raises(InputError, match=r"with --input-range 0,255 \(.*about as well with .*\(BGR from 0 to 255\)"):
+        adapt(model, to_unit(digits.test.images), digits.test.labels, Feed())
+
+
+def test_a_mean_image_is_named():
+    """Class c brightens pixel c of a fixed background, which no offset for each channel removes."""
+    labels, background = np.arange(200) % 4, np.float32([0.1, 0.3, 0.5, 0.7])
+    images = (background + 0.1 * np.eye(4, dtype=np.float32)[labels]).reshape(200, 2, 2, 1)
+    with pytest.raises(InputError, match=r"25% right .* 100% .* if the mean image is subtracted"):
+        adapt(lambda inputs: 50 * np.reshape(inputs, (-1, 4)), images, labels, Feed())
+
+
+def test_swapped_channels_are_seen_though_they_cost_two_points():
+    """Red shows the class. Blue shows it too, in all but 20 of the images."""
+    labels = np.arange(1000) % 2
+    images = np.ones((1000, 1, 1, 3), np.float32) * np.float32(0.2 + 0.6 * labels)[:, None, None, None]
+    images[:20, 0, 0, 2] = 0.52 - 0.04 * labels[:20]
+
+    def model(inputs):
+        return 20 * (np.asarray(inputs)[:, 0, 0, 2] - 0.5)
+
+    with pytest.raises(InputError, match=r"98% right .* 100% .* with --channels bgr \("):
+        adapt(model, images, labels, Feed())
+
+
+def test_a_fit_that_mutes_a_noisy_channel_is_no_wrong_feeding():
+    """The model is fed rightly, but it heeds green, which is noise."""
+    random = np.random.default_rng(0)
+    labels = np.arange(100) % 2
+    images = 0.5 + random.normal(0, [0.01, 0.07, 0.01], (100, 1, 1, 3)).astype(np.float32)
+    images[:, 0, 0, 0] += 0.2 * labels - 0.1
+    images[:, 0, 0, 1] = images[:, 0, 0, 1].clip(0.405, 0.595)
+
+    def model(inputs):
+        return 20 * (np.asarray(inputs)[:, 0, 0, :2].sum(axis=1) - 1)
+
+    assert adapt(model, images, labels, Feed()).audited["Feeding"] == "RGB from 0 to 1"
 
 
 @pytest.fixture(scope="module")

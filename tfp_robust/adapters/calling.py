@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from tfp_robust.adapters.feed import Feed
 from tfp_robust.adapters.interface import Activated, Foreign
-from tfp_robust.adapters.sizing import channels_first
+from tfp_robust.adapters.sizing import Shape, channels_first
 from tfp_robust.errors import InputError, blamed_on
 
 
@@ -40,8 +40,7 @@ class Caller:
             self(inputs[:1])
 
     def __call__(self, inputs: tf.Tensor) -> Activated:
-        arranged = tf.transpose(inputs, [0, 3, 1, 2]) if channels_first(self.model.shape) else inputs
-        given = self.model.call(self._convert(arranged[..., 0] if len(self.model.shape or ()) == 2 else arranged))
+        given = self.model.call(self._convert(_arranged(inputs, self.model.shape)))
         if isinstance(given, Mapping):
             given = [given[name] for name in ("logits", "probabilities") if name in given][:1] or list(given.values())
         if type(given) in (list, tuple) and (isinstance(given[0], Activated) or len(getattr(given[0], "shape", ()))):
@@ -52,11 +51,22 @@ class Caller:
         return Activated(*(None if part is None else self._shaped(part, inputs) for part in found))
 
 
+def _arranged(inputs: tf.Tensor, declared: Shape | None) -> tf.Tensor:
+    """`inputs` `[batch, height, width, channels]` in the layout that the model declares for one of them."""
+    if channels_first(declared):
+        return tf.transpose(inputs, [0, 3, 1, 2])
+    if declared and len(declared) == 1:
+        return tf.reshape(inputs, [-1, *declared])
+    return inputs[..., 0] if declared and len(declared) == 2 else inputs
+
+
 def _by_image(given: Any, images: tf.Tensor) -> tf.Tensor:
     scores, count = tf.convert_to_tensor(given), images.shape[0]  # None in a graph for any batch
     shape = tuple(scores.shape)
     if count == 1 and len(shape) < 2:  # squeezed
         shape = (1, scores.shape.num_elements())
+    if len(shape) == 4 and shape[1:3] == (1, 1):  # from a last convolution or pooling
+        shape = (shape[0], shape[3])
     if not scores.dtype.is_floating or not 1 <= len(shape) <= 3 or shape[1 if len(shape) == 3 else 0] != count:
         raise InputError(f"the model gives {scores.dtype.name} {shape} for {count} images, not a score per class")
     return tf.reshape(tf.cast(scores, tf.float32), [-1, tf.shape(images)[0], shape[-1] if len(shape) > 1 else 1])

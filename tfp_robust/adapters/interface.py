@@ -25,6 +25,7 @@ class Foreign:
         outputs: What the scores are, if the model's last activation, operation or distribution tells.
         classes: The names of the classes in the order of the scores, if the file has them.
         compiled: Whether `call` is a graph, which can be part of an attack's own.
+        augmentation: The name of an augmentation layer that was saved switched on, if there is one.
     """
 
     call: Callable[[tf.Tensor], Any]
@@ -34,6 +35,7 @@ class Foreign:
     outputs: Outputs | None = None
     classes: tuple[str, ...] | None = None
     compiled: bool = False
+    augmentation: str | None = None
 
 
 class Activated(NamedTuple):

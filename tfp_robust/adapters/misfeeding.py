@@ -11,7 +11,7 @@ import numpy as np
 from tfp_robust.adapters.calling import preprocess
 from tfp_robust.adapters.class_order import Names, classes_option
 from tfp_robust.adapters.feed import Feed
-from tfp_robust.adapters.normalization import PER_IMAGE, fitted_feed, standardizing_feeds, usual_feeds
+from tfp_robust.adapters.normalization import PER_IMAGE, fitted_feed, is_plausible, standardizing_feeds, usual_feeds
 from tfp_robust.adapters.trials import Bar, Probe, Trial
 from tfp_robust.errors import InputError
 
@@ -20,10 +20,13 @@ MOST_IMAGES, FEWEST_IMAGES, MOST_PIXELS = 1024, 64, 2**22
 SCREENED_SHARE, FEWEST_SCREENED = 1 / 8, 32
 FEWEST_TO_FIT = 16
 CONFIRMING_CALLS = 32
+MOST_RIVALS = 4
 
 USUAL = Bar(share=0.15, accuracy=0.03, loss=0.05)
 ESTIMATED = Bar(share=0.22, accuracy=0.06, loss=0.1)
 """A feed that is made from the images has more to prove: it gains a briefly trained model a few points too."""
+SWAPPED = Bar(share=0.15, accuracy=0.01, loss=0.02)
+"""The other order of channels has least to prove: unlike more contrast, it does not help a rightly fed model."""
 ANY_GAIN = Bar(share=0.0, accuracy=0.0, loss=0.02)
 LEAST_MARGIN, MOST_MARGIN, WRONG_SCALE = 0.5, 60.0, 16
 """A median margin outside these bounds is suspect, if a usual feed moves it by at least that factor."""
@@ -53,20 +56,21 @@ def advice(probe: Probe, feed: Feed, names: Names | None) -> str | None:
     if len(np.unique(given.labels)) < 2 and 2 * given.right.sum() >= len(given.right):
         return None  # any nonsense that always gives this one class would look better
     suspects = list(_suspects(probe, given, max(int(count * SCREENED_SHARE), FEWEST_SCREENED)))
+    fitting = [suspect for suspect in suspects if _far_better(suspect, given) or _spares_reordering(suspect, given)]
+    fitting.sort(key=lambda suspect: (suspect.step is not None, suspect.trial.feed.channels != feed.channels))
     best = None
-    for suspect in suspects:
-        fits = _far_better(suspect, given) or _spares_reordering(suspect, given)
-        if fits and (best is None or suspect.trial.more_likely(best.trial, ANY_GAIN)):
+    for suspect in fitting:
+        if best is None or suspect.trial.more_likely(best.trial, ANY_GAIN):
             best = suspect
     start = min([given, *(suspect.trial for suspect in suspects if not suspect.step)], key=_misfit)
     fitted = _fitted(probe, start)
-    if fitted and (fitted.trial.more_likely(best.trial, ANY_GAIN) if best else _far_better(fitted, given)):
+    if fitted and (fitted.trial.more_likely(best.trial, ANY_GAIN) if best else _fit_convinces(fitted, given)):
         best = fitted
     if best and (probe.calls == 1 or _holds_without_noise(best, probe, feed)):
         line = _worded(best, probe.trial(feed, any_order=False), names)
         if _spares_reordering(best, given) and not best.trial.more_accurate(given, ANY_GAIN):
             line += f". Or else its classes are in another order: {classes_option(given.order, names)}"
-        return f"{line}. {VOUCH}"
+        return f"{line}{_rivals(best, fitting)}. {VOUCH}"
     return None
 
 
@@ -86,9 +90,11 @@ def _suspects(probe: Probe, given: Trial, screened_images: int) -> Iterator[Susp
     images = np.asarray(few.images)
     usual = _ranked(few, (feed for feed in usual_feeds(given.feed, images.shape[3]) if feed != given.feed))
     standardizing = _ranked(few, standardizing_feeds(given.feed, images))
-    for trial in _ranked(probe, (trial.feed for trial in usual[:3])):
+    same_channels = [trial for trial in usual if trial.feed.channels == given.feed.channels]
+    swapped = [trial for trial in usual if _differ_in_channels_alone(trial.feed, given.feed)]
+    for trial in _ranked(probe, (trial.feed for trial in usual[:3] + same_channels[:1] + swapped)):
         yield Suspect(trial, USUAL, probe)
-    for trial in _ranked(probe, (trial.feed for trial in standardizing[:1])):
+    for trial in _ranked(probe, (trial.feed for trial in standardizing[:2])):
         yield Suspect(trial, ESTIMATED, probe)
     to_beat = few.trial(given.feed)
     for step, change in PER_IMAGE.items():
@@ -138,9 +144,21 @@ def _far_better(suspect: Suspect, given: Trial) -> bool:
     trial, bar = suspect.trial, suspect.bar
     if bar == USUAL and _mends_the_scale(trial, given):
         return True
+    if bar == USUAL and _differ_in_channels_alone(trial.feed, given.feed):
+        bar = SWAPPED
     # Leaning towards the commonest class is no better feeding.
     no_worse = trial.balanced_accuracy >= given.balanced_accuracy
     return no_worse and (trial.more_accurate(given, bar) or trial.more_likely(given, bar))
+
+
+def _differ_in_channels_alone(feed: Feed, other: Feed) -> bool:
+    return replace(feed, channels=other.channels) == other
+
+
+def _fit_convinces(fitted: Suspect, given: Trial) -> bool:
+    """A fit that is unlike any normalization makes up for a weakness of the model, unless it mends many errors."""
+    believable = is_plausible(fitted.trial.feed) or fitted.trial.more_accurate(given, ESTIMATED)
+    return believable and _far_better(fitted, given)
 
 
 def _mends_the_scale(trial: Trial, given: Trial) -> bool:
@@ -171,6 +189,20 @@ def _holds_without_noise(suspect: Suspect, probe: Probe, feed: Feed) -> bool:
     if trial.margin > WRONG_SCALE * given.margin and trial.losses().mean() > OVERCONFIDENT * given.losses().mean():
         return False  # it drowns the noise that is left, at a scale that no training would give
     return _far_better(again := suspect._replace(trial=trial), given) or _spares_reordering(again, given)
+
+
+def _rivals(best: Suspect, fitting: list[Suspect]) -> str:
+    """A sentence on the feedings that the images cannot tell from the `best`, since each gives other figures."""
+    rivals = [
+        f"({rival.trial.feed.described})"
+        for rival in fitting
+        if rival is not best and not rival.step and not best.trial.more_likely(rival.trial, ANY_GAIN)
+    ]
+    if not rivals:
+        return ""
+    return (
+        f". Look up how it was trained, since these images fit about as well with {' or '.join(rivals[:MOST_RIVALS])}"
+    )
 
 
 def _worded(suspect: Suspect, given: Trial, names: Names | None) -> str:

@@ -18,6 +18,8 @@ FIT_IMAGES = 192
 FIT_STEPS = 8
 DIFFERENCE = 0.1
 """The step of the finite differences, in a channel's log-gain and in its standard deviations."""
+MOST_GAIN_RATIO = 4
+"""No normalization stretches one channel so many times more than another."""
 
 
 def usual_feeds(given: Feed, channels: int) -> Iterator[Feed]:
@@ -84,6 +86,11 @@ def fitted_feed(probe: Probe, start: Trial) -> Feed:
     return replace(best.feed, mean=_rounded(np.array(best.feed.mean)), std=_rounded(np.array(best.feed.std)))
 
 
+def is_plausible(feed: Feed) -> bool:
+    """Whether a model could have been trained with `feed`, which treats its channels much alike."""
+    return max(feed.std) < MOST_GAIN_RATIO * min(feed.std)
+
+
 def _newton_step(at: Trial, nearby: list[Trial]) -> np.ndarray:
     """A damped step of at most 1 in each parameter, from the trials that change one parameter each."""
     slopes = np.stack([trial.log_probabilities - at.log_probabilities for trial in nearby], axis=-1) / DIFFERENCE
@@ -113,9 +120,14 @@ def _standardized(images: np.ndarray) -> np.ndarray:
     return centred / np.maximum(centred.std(axis=(1, 2, 3), keepdims=True), 1e-3)
 
 
+def _less_mean_image(images: np.ndarray) -> np.ndarray:
+    return images - images.mean(axis=0)
+
+
 PER_IMAGE: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "the histogram of each channel is equalized": _equalized,
     "the histogram of the brightness is equalized": _brightness_equalized,
     "each image is standardized by its own mean and spread": _standardized,
+    "the mean image is subtracted, pixel by pixel": _less_mean_image,
 }
-"""Steps that no option describes, as they depend on the image."""
+"""Steps that no option describes, each from a batch of images to another."""

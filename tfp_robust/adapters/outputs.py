@@ -54,14 +54,30 @@ class _Span:
 
     low: float = np.inf
     high: float = -np.inf
-    sum_to_one: bool = True
+    least_sum: float = np.inf
+    most_sum: float = -np.inf
 
     def including(self, scores: tf.Tensor | None) -> "_Span":
         if scores is None:
             return self
         values = scores.numpy()
-        sum_to_one = self.sum_to_one and values.shape[-1] > 1 and np.allclose(values.sum(axis=-1), 1, atol=0.02)
-        return _Span(min(self.low, values.min()), max(self.high, values.max()), sum_to_one)
+        sums = values.sum(axis=-1) if values.shape[-1] > 1 else np.zeros(1)  # a single score is no share of a whole
+        return _Span(
+            min(self.low, values.min()),
+            max(self.high, values.max()),
+            min(self.least_sum, sums.min()),
+            max(self.most_sum, sums.max()),
+        )
+
+    @property
+    def sum_to_one(self) -> bool:
+        return self.least_sum >= 0.98 and self.most_sum <= 1.02
+
+    @property
+    def multiple_of_probabilities(self) -> bool:
+        """Whether the scores are shares of a whole number above 1, as are percentages and a sum of softmaxes."""
+        whole = np.round(self.most_sum)
+        return self.low >= 0 and whole > 1 and np.allclose([self.least_sum, self.most_sum], whole, rtol=1e-3)
 
     @property
     def in_unit_interval(self) -> bool:
@@ -101,6 +117,8 @@ def read_outputs(call: Caller, feed: Feed, images: Array) -> Reading:
     # Probabilities under the last softmax are a fault of the deployed model, so they are not looked past.
     activated = found.logits is not None and not (inner.in_unit_interval and (single or inner.sum_to_one))
     declared = call.model.outputs
+    if extreme.multiple_of_probabilities and feed.outputs in (None, "probabilities"):
+        return Reading("probabilities", False, f"found from their values, which add up to {extreme.most_sum:.0f}")
     if feed.outputs:
         reading = Reading(feed.outputs, activated and feed.outputs != "logits", "as given")
     elif declared in ("probabilities", "sigmoid"):

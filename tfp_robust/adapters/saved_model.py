@@ -1,5 +1,6 @@
 """A TensorFlow SavedModel, called through its serving signature."""
 
+import re
 import tempfile
 from collections.abc import Callable
 from dataclasses import replace
@@ -22,6 +23,12 @@ from tfp_robust.models import exporting
 
 GRAPH = "saved_model.pb"
 GRADIENT = "_gradient_op_type"
+AUGMENTATION = re.compile(
+    r"(?:^|/)(random_(?:brightness|color_[a-z]+|contrast|crop|elastic_transform|erasing|flip|gaussian_blur|grayscale"
+    r"|height|hue|invert|perspective|posterization|rotation|saturation|sharpness|shear|translation|width|zoom)"
+    r"|rand_augment|aug_mix|cut_mix|mix_up|solarization)(?:_\d+)*/"
+)
+"""The names that Keras gives its augmentation layers, as they show in the names of a graph's operations."""
 
 
 def recognizes(path: Path) -> bool:
@@ -76,7 +83,15 @@ def _serving(folder: Path) -> Foreign:
     def run(images: tf.Tensor, owner: Any = loaded) -> Any:  # the signature does not keep its variables alive
         return serve(images)
 
-    return tracing.compiled(run, spec)
+    return replace(tracing.compiled(run, spec), augmentation=_augmentation(signature.graph.as_graph_def()))
+
+
+def _augmentation(graph: tf.compat.v1.GraphDef) -> str | None:
+    """The name of an augmentation layer that draws random numbers in the `graph`."""
+    for node in [*graph.node, *(node for function in graph.library.function for node in function.node_def)]:
+        if "Random" in node.op and (layer := AUGMENTATION.search(node.name)):
+            return layer[1]
+    return None
 
 
 def _checked_graph(folder: Path) -> MetaGraphDef:

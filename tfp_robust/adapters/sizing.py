@@ -1,6 +1,7 @@
 """The size and colours that a model takes, and images brought to them."""
 
 import hashlib
+import math
 
 import numpy as np
 import tensorflow as tf
@@ -35,6 +36,8 @@ def declared_shape(model: Model) -> Shape:
         return None, None, None
     if len(bare.shape) == 2:
         return *bare.shape, 1
+    if len(bare.shape) == 1 and (side := math.isqrt(bare.shape[0] or 0)) ** 2 == bare.shape[0]:
+        return side, side, 1  # such as MNIST's 784. Flat colour images come in two layouts, so they are refused
     if len(bare.shape) != 3:
         raise InputError(
             f"the model takes inputs of shape {bare.shape}, not images: pass a callable that reshapes them"

@@ -155,6 +155,12 @@ def _inside(model: Bare, images: Array, labels: np.ndarray) -> _Runnable:
 
 
 def _outside(model: Foreign, images: Array, labels: np.ndarray, feed: Feed, graph: bool) -> _Runnable:
+    if model.augmentation and model.card is None and not feed.random:
+        raise InputError(
+            f"the SavedModel was saved with its augmentation layer {model.augmentation} switched on, so it does not "
+            "answer as the model's predict does: give the .keras file, or export a function that calls the model with "
+            "training=False. To judge it as it is served, give --random (in Python, random=True)"
+        )
     call = Caller(model, preprocess(tf.constant(images[batches(images)[0]]), feed), segmenter=labels.ndim > 1)
     reading = read_outputs(call, feed, images)
 
