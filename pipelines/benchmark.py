@@ -1,7 +1,8 @@
-"""Time our attacks and Bayesian models beside CleverHans, Foolbox, ART and TFP's stock layers."""
+"""Time our attacks, audits and Bayesian models beside CleverHans, Foolbox, ART, AutoAttack and TFP's stock layers."""
 
 from __future__ import annotations
 
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -20,10 +21,11 @@ def run(config: Path | str | None = None, **options: Any) -> BenchmarkReport:
     """
     settings = resolve(config, BenchmarkSettings, **options)
 
+    from tfp_robust.api.auditing import audit
     from tfp_robust.runner.running import run_study
     from tfp_robust.studies.benchmark import experiment, report
 
-    return run_study(settings, jobs=experiment.study, report=report.BenchmarkReport)
+    return run_study(settings, jobs=partial(experiment.study, audit=audit), report=report.BenchmarkReport)
 
 
 def main(arguments: list[str] | None = None) -> None:

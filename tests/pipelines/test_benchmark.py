@@ -8,7 +8,7 @@ from pipelines import benchmark
 from tfp_robust.core import precision
 from tfp_robust.data import to_unit
 from tfp_robust.studies.benchmark import settings
-from tfp_robust.studies.benchmark.race import Race, Side
+from tfp_robust.studies.benchmark.race import LongRace, Race, Side
 from tfp_robust.studies.benchmark.results import Benchmark
 from tfp_robust.studies.benchmark.task_list import OURS, TASKS
 
@@ -68,6 +68,23 @@ def test_a_task_and_its_bfloat16_twin_share_the_timings_of_the_peer():
     rows = rows_of(race.hold(ours, np.zeros(4), np.zeros(4), 2, clock=clock))
     assert rows.ratio.to_dict() == {"cw": 2, "cw-bfloat16": 3}
     assert clock.order[6:] == ["float32", "bfloat16", "peer", "peer", "bfloat16", "float32"]
+
+
+@pytest.mark.parametrize("tasks", [["audit-standard", "audit-apgd"], ["audit-standard"], ["audit-apgd"]])
+def test_a_slow_peer_runs_once_between_our_runs_and_its_stages_add_up(tasks):
+    clock = Clock()
+    stages = {
+        "audit-apgd": clock.side("peer", "first", 10, lambda images: images + 1),
+        "audit-standard": clock.side("peer", "second", 50, lambda images: images * 7),
+    }
+    ours = clock.side(OURS, "ours", 2, lambda images: np.arange(4) < 3)
+    race = LongRace(ours, stages, lambda images, labels, made: made.mean())
+    rows = rows_of(race.hold(tasks, np.zeros(4), np.zeros(4), 3, clock=clock))
+    expected = {"audit-apgd": [5, 5, 75, 1], "audit-standard": [30, 30, 75, 7]}
+    for task in tasks:
+        assert list(rows.loc[task, ["ratio", "ratio_max", "ours_quality", "peer_quality"]]) == expected[task]
+    middle = ["first", "second"] if "audit-standard" in tasks else ["first"]
+    assert clock.order == ["ours", "ours", *middle, "ours", "ours"]
 
 
 @pytest.fixture
@@ -133,6 +150,28 @@ def test_the_pytorch_copy_has_our_logits_and_a_wrong_one_is_refused(trained, dig
         check_copy(copy, model.predictor(draws=10), images)
 
 
+@pytest.mark.slow
+def test_whole_audits_race_autoattack(trained, config, tmp_path, monkeypatch, compile_report):
+    pytest.importorskip("pyautoattack")
+    from tfp_robust.studies.benchmark import autoattack
+
+    def shortened(*arguments, whole=autoattack.autoattack):
+        attack = whole(*arguments)
+        attack.apgd.n_iter = attack.apgd_targeted.n_iter = attack.fab.n_iter = attack.square.n_queries = 10
+        return attack
+
+    monkeypatch.setattr(autoattack, "autoattack", shortened)
+    trained("cnn")[0].save(tmp_path / "digits-cnn-adv")
+    trained("bnn-flipout")[0].save(tmp_path / "digits-bnn-flipout")
+    tasks = [name for name, task in TASKS.items() if task.autoattack]
+    report = benchmark.run(config, out=tmp_path / "out", examples=tmp_path, runs=1, tasks=tasks)
+    rows = report.rows.set_index("task")
+    assert list(rows.index) == tasks
+    assert rows.ours_quality["audit-standard"] <= rows.peer_quality["audit-standard"] <= rows.peer_quality["audit-apgd"]
+    assert rows.ours_quality["audit-rand"] == pytest.approx(rows.peer_quality["audit-rand"], abs=20)
+    assert "AutoAttack runs once" in " ".join(compile_report(report.folder).split())
+
+
 @pytest.mark.usefixtures("without_autoattack")
 @pytest.mark.parametrize(
     ("text", "message"),
@@ -140,6 +179,7 @@ def test_the_pytorch_copy_has_our_logits_and_a_wrong_one_is_refused(trained, dig
         ('tasks = ["jsma"]', "'jsma' is none of"),
         ("tasks = []", "'tasks'"),
         ("workers = 2", "does not go with"),
+        ('tasks = ["cw", "audit-rand"]', "audit-rand needs AutoAttack: .*pip install"),
     ],
 )
 def test_bad_settings_get_one_line(tmp_path, text, message):

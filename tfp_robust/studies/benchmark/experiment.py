@@ -3,6 +3,7 @@
 import platform
 import random
 import warnings
+from collections.abc import Callable
 from functools import cache, partial
 from importlib.metadata import version
 from pathlib import Path
@@ -33,8 +34,13 @@ except ImportError:
 PEERS = ("foolbox", "adversarial-robustness-toolbox")
 
 
-def study(settings: BenchmarkSettings, data: Dataset, progress: Progress) -> tuple[list[str], list[Job]]:
-    """The records, and the jobs that make those that are missing. Times hold for one machine and one code only."""
+def study(
+    settings: BenchmarkSettings, data: Dataset, progress: Progress, *, audit: Callable[..., Any]
+) -> tuple[list[str], list[Job]]:
+    """The records, and the jobs that make those that are missing. Times hold for one machine and one code only.
+
+    `audit` is `tfp_robust.audit`, which lies in a layer above the studies.
+    """
     repeat = Repeat(settings, data, 0, progress)
 
     @cache
@@ -59,7 +65,7 @@ def study(settings: BenchmarkSettings, data: Dataset, progress: Progress) -> tup
             missing.setdefault(race_of(task), {})[task] = path
     if stored := len(records) - sum(map(len, missing.values())):
         progress.say(f"{stored} tasks are stored already: another --name times them again")
-    work = partial(_time, tasks=Tasks(settings, model))
+    work = partial(_time, tasks=Tasks(settings, model, audit))
     return list(records.values()), [Job("Timing", race, 0, work, (race, paths)) for race, paths in missing.items()]
 
 

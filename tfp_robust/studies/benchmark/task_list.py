@@ -23,6 +23,15 @@ def _with_bfloat16(name: str, task: Task) -> dict[str, Task]:
     return {name: task, f"{name}-bfloat16": replace(task, label=label, joins=name, bfloat16=True)}
 
 
+_AUDIT = Task(
+    1,
+    "accuracy",
+    "a whole audit of the adversarially trained CNN at ε = 8/255, with its tracing, checks and alarm, against "
+    "AutoAttack's standard version",
+    "cnn-adv",
+    autoattack=True,
+)
+
 TASKS = {
     "pgd-verdict": Task(
         1, "accuracy", "robust accuracy by PGD at ε = 8/255, in up to {pgd[steps]} steps of {step:.3g} ε"
@@ -45,6 +54,17 @@ TASKS = {
         1, "accuracy", "a gradient over 20 draws of a Flipout head, judged by one step of 2/255", "bnn-flipout"
     ),
     **_with_bfloat16("fbnn-train", Task(5, "loss", "training steps of a Flipout F-BNN")),
+    "audit-standard": _AUDIT,
+    "audit-apgd": replace(
+        _AUDIT,
+        label="a whole audit of the adversarially trained CNN, against only the two APGD stages of standard AutoAttack",
+        joins="audit-standard",
+    ),
+    "audit-rand": replace(
+        _AUDIT,
+        label="a whole audit of the BNN at ε = 8/255, against AutoAttack's rand version on the mean of its 10 draws",
+        model="bnn-flipout",
+    ),
 }
 
 

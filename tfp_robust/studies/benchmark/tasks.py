@@ -25,7 +25,7 @@ from tfp_robust.runner.settings import Settings
 from tfp_robust.studies.benchmark import peers
 from tfp_robust.studies.benchmark.race import LongRace, Race, Side, in_batches
 from tfp_robust.studies.benchmark.stock import StockConvolution, StockDense
-from tfp_robust.studies.benchmark.task_list import OURS
+from tfp_robust.studies.benchmark.task_list import OURS, TASKS
 
 BLACK_BOX = 0.1
 PREDICTION_DRAWS, GRADIENT_DRAWS = 30, 20
@@ -39,6 +39,7 @@ class Tasks:
 
     settings: Settings
     model: Callable[[str], models.TrainedModel]
+    audit: Callable[..., Any]  # `tfp_robust.audit`
 
     def race(self, name: str) -> Race | LongRace:
         """The race that `task_list.race_of` calls `name`."""
@@ -162,3 +163,14 @@ class Tasks:
         ours = {"fbnn-train": trainer(OURS, ""), "fbnn-train-bfloat16": trainer(OURS, "", scope=precision.bfloat16)}
         stock = trainer("TFP", "stock layers", (StockConvolution, StockDense))
         return Race(ours, [stock], lambda images, labels, losses: float(losses.mean()))
+
+    def _audit(self, task: str, version: str) -> LongRace:
+        from tfp_robust.studies.benchmark.autoattack import against_audit  # PyTorch is an extra
+
+        return against_audit(self.audit, self.model(TASKS[task].model), version)
+
+    def audit_standard(self) -> LongRace:
+        return self._audit("audit-standard", "standard")
+
+    def audit_rand(self) -> LongRace:
+        return self._audit("audit-rand", "rand")
