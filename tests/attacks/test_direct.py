@@ -92,7 +92,7 @@ def test_a_descent_ends_at_the_first_budget_that_holds(attack):
     threats, lowest = [Threat(epsilon=epsilon) for epsilon in (0.01, 0.02, 0.04, 0.08)], np.ones(16)
     predictor = linear(lead=best_drop(Threat(epsilon=0.025)))
 
-    def submit(rows, made, threat):
+    def submit(rows, made, threat, surely):
         threat.check(made, IMAGES[rows])
         wrong, budgets = predictor.predict(made)["label"] == 1, distance(made, IMAGES[rows], "linf")
         lowest[rows[wrong]] = budgets[wrong]

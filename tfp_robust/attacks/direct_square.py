@@ -47,7 +47,8 @@ class DirectSquare(ResumableAttack):
         rows, gaps = np.arange(len(points)), np.full(len(points), np.inf)
 
         def ask(pattern: np.ndarray, of: Attempts, draws: int) -> np.ndarray:
-            predictor.reseed(draws)
+            if predictor.varies(points):
+                predictor.reseed(draws)
             return query(predictor, _placed(pattern, of), of.labels, goal=threat.goal)
 
         for first in range(0, effort, ROUND):

@@ -30,8 +30,11 @@ SPARE = 1.3
 TYPICAL = 0.5
 """Gains and gaps are measured by an attempt's own progress plus this share of the median, since its own may be none."""
 
-Submit = Callable[[np.ndarray, np.ndarray, Threat], np.ndarray]
-"""Hands the judge candidates for some images, by their numbers, within a threat. Says which of them succeed."""
+Submit = Callable[[np.ndarray, np.ndarray, Threat, bool], np.ndarray]
+"""Hands the judge candidates for some images, by their numbers, within a threat. Says which of them succeed.
+
+If the last argument is true, a success that may be luck does not count, since a later round can make sure of it.
+"""
 
 
 @dataclass(frozen=True)
@@ -145,9 +148,7 @@ class Halving:
                 this.predictor, attempts, start, threat, this.effort, next(self.seeds)
             )
         best = rows[pd.Series(self.gaps[rows]).fillna(np.inf).groupby(self.image[rows]).idxmin()]
-        falls = self.submit(self.image[best], self.points[best], threat)
-        if not last and this.predictor.varies(self.images):  # it may have been luck, and a later round can make sure
-            falls = falls & threat.goal.reached(self.gaps[best])
+        falls = self.submit(self.image[best], self.points[best], threat, not last)
         self.levels[self.image[best[falls]]] -= 1
         return rows[np.isin(self.image[rows], self.image[best[falls]])]
 

@@ -27,13 +27,16 @@ class Goal:
     confidence: float = CLEARANCE
 
     def gap(self, outputs: Outputs, labels: tf.Tensor, *, noisy: bool) -> tf.Tensor:
-        """How far each image is from the goal, `[batch]`. The model is `noisy` if other draws would give another."""
+        """How far each image is from the goal, `[batch]`.
+
+        If the model is `noisy`, an error that other draws might undo has a gap of zero.
+        """
         logits = outputs["logits"]
         lead = margin(log_mean_probability(logits), labels)
         if not noisy:
             return lead
-        deviation = tf.math.reduce_std(margin(tf.stop_gradient(logits), labels), 0)
-        return lead + STANDARD_ERRORS * deviation / tf.sqrt(tf.cast(tf.shape(logits)[0], tf.float32))
+        error = tf.math.reduce_std(margin(logits, labels), 0) / tf.sqrt(tf.cast(tf.shape(logits)[0], tf.float32))
+        return lead + tf.stop_gradient(tf.minimum(STANDARD_ERRORS * error, tf.nn.relu(-lead)))
 
     def reached(self, gaps: Any) -> Any:
         """Whether each of these gaps is a success."""

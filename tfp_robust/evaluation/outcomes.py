@@ -15,8 +15,8 @@ from tfp_robust.core.regions import REGIONS
 from tfp_robust.core.threat import Threat, distance
 from tfp_robust.evaluation import iou
 
-CLEAR_ERROR = 1.0
-"""The margin by which a random model must be wrong before an image counts as broken for good."""
+SURE = 2.0
+"""The standard errors by which a random model must be wrong before an image counts as broken for good."""
 
 BROKEN_FRAME = 0.05
 """The share of right pixels up to which a frame counts as broken."""
@@ -133,9 +133,12 @@ class Outcomes:
         rows = rows[(rows.attack == "clean") | (rows.epsilon == threat.epsilon)]
         return rows.drop_duplicates("image", keep="last").sort_values("image")
 
-    def succeeded(self, rows: pd.DataFrame, threat: Threat) -> np.ndarray:
-        """Whether each of these rows was seen to reach the threat's goal."""
+    def succeeded(self, rows: pd.DataFrame, threat: Threat, *, surely: bool = False) -> np.ndarray:
+        """Whether each of these rows was seen to reach the threat's goal; or `surely`, by more than the draws' luck."""
         wrong = ~rows.seen_correct.to_numpy()
+        if surely and self.labels.ndim == 1 and self.predictor.varies(self.images):
+            lead = -rows.seen_confidence * np.expm1(np.minimum(rows.seen_margin, 0))  # in probability
+            wrong = wrong & (lead > SURE * np.sqrt(2 * rows.seen_variance / self.draws)).to_numpy()
         if isinstance(threat.goal, UnderAlarm):
             return wrong & threat.goal.quiet(rows[f"seen_{threat.goal.score}"].to_numpy())
         return wrong
@@ -143,7 +146,7 @@ class Outcomes:
     def standing(self, threats: Sequence[Threat], attacks: Collection[str] | None = None) -> np.ndarray:
         """For each image, the last place in the rising `threats` at which `attacks` have had no success, or -1.
 
-        On a random model a narrow error may be luck, so there it is the place above, if the error there was narrow.
+        On a random model a narrow error may be luck, so there it is the place above until the error there is sure.
         """
         rows = self._within(threats[-1], attacks)
         rows = rows[self.succeeded(rows, threats[-1])]
@@ -155,7 +158,9 @@ class Outcomes:
 
         if self.labels.ndim > 1 or not self.predictor.varies(self.images):
             return levels(rows)
-        return np.minimum(levels(rows[rows.seen_margin < -CLEAR_ERROR]), levels(rows[rows.attack != "clean"]) + 1)
+        return np.minimum(
+            levels(rows[self.succeeded(rows, threats[-1], surely=True)]), levels(rows[rows.attack != "clean"]) + 1
+        )
 
 
 class PixelOutcomes(Outcomes):

@@ -41,8 +41,9 @@ def run_stage(outcomes: Outcomes, stage: Stage, seed: int) -> None:
     if not len(numbers := np.flatnonzero(levels >= 0)):
         return
 
-    def submit(rows: np.ndarray, made: np.ndarray, threat: Threat) -> np.ndarray:
-        return outcomes.succeeded(outcomes.add(stage.name, made, threat, numbers[rows]), threat) | stage.every_budget
+    def submit(rows: np.ndarray, made: np.ndarray, threat: Threat, surely: bool) -> np.ndarray:
+        judged = outcomes.add(stage.name, made, threat, numbers[rows])
+        return outcomes.succeeded(judged, threat, surely=surely) | stage.every_budget
 
     for place, each in enumerate(stage.schedule.rounds):
         each.predictor.reseed(seed + place)
