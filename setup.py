@@ -24,8 +24,8 @@ setup(
         "tensorflow-datasets~=4.9.10",
         "cleverhans~=4.0.0",
         "filelock>=4.7",
-        "h5py>=3.10",
-        "keras>=3.12",  # earlier versions run code from crafted model files
+        "h5py>=3.14",
+        "keras>=3.16",  # earlier versions run code from crafted model files, or lack hooks that the adapters use
         "matplotlib>=3.8",
         "numpy>=2.2,<2.5",  # 2.4 is tested; beside 2.6, TensorFlow 2.22 fails to import
         "pandas>=2.2",

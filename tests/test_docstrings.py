@@ -7,12 +7,6 @@ from pkgutil import walk_packages
 
 import tfp_robust
 
-EXEMPT = (
-    "tfp_robust.studies.benchmark.",
-    "tfp_robust.core.threat.Threat.region",
-    "tfp_robust.evaluation.outcomes.PixelOutcomes.classes",
-)
-
 
 def undocumented(cls):
     for name, member in vars(cls).items():
@@ -31,4 +25,4 @@ def test_every_public_method_has_or_inherits_a_docstring():
         if cls.__module__ == module.__name__ and not name.startswith("_")
     ]
     assert len(classes) > 100
-    assert [name for cls in classes for name in undocumented(cls) if not name.startswith(EXEMPT)] == []
+    assert [name for cls in classes for name in undocumented(cls)] == []

@@ -189,8 +189,8 @@ def test_a_set_that_breaks_the_threat_is_refused(linear, change, message):
 
 
 @given(
-    arrays(np.float32, 6, elements=st.floats(0, 1, width=32)),
-    arrays(np.float32, 6, elements=st.floats(-3, 3, width=32)),
+    arrays(np.float32, (1, 1, 2, 3), elements=st.floats(0, 1, width=32)),
+    arrays(np.float32, (1, 1, 2, 3), elements=st.floats(-3, 3, width=32)),
     st.floats(0, 1),
 )
 def test_projection_lands_in_the_threat_and_moves_nothing_that_is_inside(images, candidates, epsilon):

@@ -5,12 +5,14 @@ from dataclasses import replace
 
 import keras
 import numpy as np
+import pandas as pd
 import pytest
 from PIL import Image
 
 from pipelines import audit
 from tfp_robust.data import to_unit
 from tfp_robust.errors import InputError
+from tfp_robust.evaluation import judging
 
 pytestmark = pytest.mark.slow
 
@@ -83,3 +85,37 @@ def test_our_model_is_matched_by_name_to_a_folder_of_one_class(trained, digits, 
     result = run(tmp_path, tmp_path / "ours")
     assert clean(result) == pytest.approx(100 * np.mean(model.predictor().predict(to_unit(images))["label"] == 7))
     assert result.records[0]["audited"]["Class order"] == "matched by name"
+
+
+@pytest.fixture
+def many(tmp_path):
+    """Three parts of images at 96x96, and a model that some of them fool at a budget of 0.1."""
+    for name, levels in {"dark": range(80, 120), "light": range(135, 175)}.items():
+        write(tmp_path / "images" / name, [np.full((8, 8, 3), level) for level in levels])
+    model = keras.Sequential([keras.Input((96, 96, 3)), keras.layers.GlobalAveragePooling2D(), keras.layers.Dense(2)])
+    model.set_weights([np.float32([[0, 20]] * 3), np.float32([0, -30])])
+    model.save(tmp_path / "grey.keras")
+    return lambda **options: run(tmp_path, tmp_path / "grey.keras", epsilons=[0.1], steps=2, **options)
+
+
+def test_a_stopped_audit_resumes_at_the_images_that_it_was_on(many, monkeypatch, tmp_path):
+    whole, attacked, original = many(name="whole"), [], judging._Attacker.run
+
+    def stopping(self, outcomes, *rest):
+        attacked.append(len(outcomes.labels))
+        if len(attacked) == 2:
+            raise KeyboardInterrupt
+        return original(self, outcomes, *rest)
+
+    monkeypatch.setattr(judging._Attacker, "run", stopping)
+    with pytest.raises(KeyboardInterrupt):
+        many()
+    pd.testing.assert_frame_equal(many().rows, whole.rows)
+    assert attacked == [32, 32, 32, 16]
+    assert whole.worst_case.accuracy.tolist() == [100, 55]  # 18 levels of each class lie within 25.5 of the middle
+    assert not list(tmp_path.rglob("part-*"))
+
+
+def test_workers_share_one_models_images_and_change_no_result(many, capfd):
+    pd.testing.assert_frame_equal(many(name="spread", workers=2).rows, many().rows)
+    assert "attacking images 65 to 80" in capfd.readouterr().err

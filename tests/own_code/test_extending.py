@@ -80,7 +80,7 @@ def test_a_new_threat_is_one_class_and_one_line(monkeypatch):
     monkeypatch.setitem(REGIONS, "top-half", TopHalf())
     threats = [attacks.Threat(epsilon=epsilon, norm="top-half") for epsilon in (0.1, 0.2)]
     model = Predictor(lambda images, seed: brightness(images)[tf.newaxis])
-    outcomes = evaluate(model, IMAGES, LABELS, [attacks.Threat(epsilon=0.1), *threats], plan=Plan(steps=10, queries=10))
+    outcomes = evaluate(model, IMAGES, LABELS, threats, plan=Plan(steps=10, queries=10))
     for threat in threats:
         assert outcomes.worst(threat).correct.tolist() == (np.abs(GREYS - 0.5) > threat.epsilon / 2).tolist()
     assert outcomes.checks

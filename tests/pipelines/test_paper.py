@@ -9,6 +9,7 @@ import pytest
 
 from pipelines import paper
 from tfp_robust import catalog, models
+from tfp_robust.core.precision import has_bfloat16
 from tfp_robust.data import to_unit
 from tfp_robust.files import atomic
 from tfp_robust.report.plot import Plot
@@ -136,3 +137,16 @@ def test_help_loads_nothing_heavy(start, command):
     output, imports = start("-X", "importtime", "-m", "pipelines", command, "--help").communicate()
     assert output.startswith(f"usage: tfp-robust {command}")
     assert not {"tensorflow", "pandas", "matplotlib"} & set(imports.split())
+
+
+@pytest.mark.skipif(not has_bfloat16(), reason="needs a CPU with bfloat16 instructions")
+def test_training_in_bfloat16_gives_other_models_that_learn_as_well(study, tiny_config, tmp_path):
+    out, options = (
+        shutil.copytree(study, tmp_path / "out"),
+        {"attacks": "none", "perturbations": "none", "models": "none"},
+    )
+    plain, reduced = (paper.run(tiny_config, out=out, bfloat16=on, **options) for on in (False, True))
+    first, second = (np.load(folder / "weights.npz") for folder in out.glob("saved_models/tiny/cnn-r0-*"))
+    assert first["dense0/kernel"].dtype == np.float32
+    assert not np.array_equal(first["dense0/kernel"], second["dense0/kernel"])
+    assert reduced.rows.accuracy.mean() > plain.rows.accuracy.mean() - 15

@@ -52,7 +52,9 @@ class CarliniWagner(MinimalAttack):
         if (left := ~goal.reached(query(predictor, images, labels, goal=goal))).any():
             found[left] = self._search(predictor, images[left], labels[left], goal)
         if predictor is not predictor.exact:
-            return _rescaled(predictor.exact, images, found, labels, goal)
+            found = _rescaled(predictor.exact, images, found, labels, goal)
+            if (failed := left & (found == images).all(axis=(1, 2, 3))).any():
+                found[failed] = self.search(predictor.exact, images[failed], labels[failed], goal)
         return found
 
     def _search(self, predictor: Predictor, images: np.ndarray, labels: np.ndarray, goal: Goal) -> np.ndarray:

@@ -29,8 +29,8 @@ class Optimizer(Rows, abc.ABC):
 class GradientAscent(ResumableAttack):
     """Climbs a `loss`, with fresh draws for every gradient, and gives the point that came nearest to the goal.
 
-    On a random model the nearest point is mostly the luckiest, so there it gives the latest. A success
-    in bfloat16 must hold in float32 before the image leaves.
+    On a random model the nearest point is mostly the luckiest, so there it gives the latest. On a
+    deterministic one, a success in bfloat16 must hold in float32 before the image leaves.
     """
 
     steps: Count = 50
@@ -49,10 +49,8 @@ class GradientAscent(ResumableAttack):
         self, predictor: Predictor, attempts: Attempts, points: np.ndarray, threat: Threat, effort: int, seed: int
     ) -> tuple[np.ndarray, np.ndarray]:
         noisy, goal = predictor.varies(points), threat.goal
-        optimizer, remaining = (
-            self.optimizer(points, attempts.budgets, noisy=noisy),
-            Remaining(len(points), noisy=noisy),
-        )
+        optimizer = self.optimizer(points, attempts.budgets, noisy=noisy)
+        remaining = Remaining(len(points), noisy=noisy and predictor.draws(points) == 1)  # or the gap allows for luck
         best, best_gaps = points.copy(), np.full(len(points), np.inf)
 
         def observe(gaps: np.ndarray) -> None:
@@ -64,19 +62,15 @@ class GradientAscent(ResumableAttack):
 
         for step in range(effort):
             loss, gradient, gaps = ascent(predictor, self.loss, optimizer.point, attempts.labels, attempts.rivals, goal)
-            if predictor is not predictor.exact and (sure := goal.reached(gaps) & self.stop).any():
+            if predictor is not predictor.exact and not noisy and (sure := goal.reached(gaps) & self.stop).any():
                 gaps[sure] = exact_gaps(sure)
             observe(gaps)
             stays = remaining.keep(goal.reached(gaps) & self.stop)
             if not stays.any():
                 return best, best_gaps
             if not stays.all():
-                optimizer, attempts, loss, gradient = (
-                    optimizer.take(stays),
-                    attempts.take(stays),
-                    loss[stays],
-                    gradient[stays],
-                )
+                optimizer, attempts = optimizer.take(stays), attempts.take(stays)
+                loss, gradient = loss[stays], gradient[stays]
             optimizer.move(loss, gradient, step, effort, attempts, threat)
         observe(exact_gaps(slice(None)))
         return best, best_gaps

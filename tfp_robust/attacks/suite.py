@@ -39,8 +39,8 @@ RIVAL_ROUNDS = ((0.0, 20), (0.08, 8), (0.25, 4), (0.8, 3), (2.0, 1))
 LIKELIEST_ROUND = ((0.1, 1),)
 """Comes first, and finds about the smallest budget that breaks each image."""
 
-EVASION_ROUNDS = ((0.06, 3), (0.2, 2), (0.8, 1))
-"""The same for the attack on an alarm."""
+SECOND_ROUNDS = ((0.06, 3), (0.2, 2), (0.8, 1))
+"""For the second loss on several draws, and for the attack on an alarm."""
 
 
 @dataclass(frozen=True)
@@ -95,13 +95,15 @@ def suite(
 
     if isinstance(goal, UnderAlarm):
         deployed = searched(plan.draws)  # the scores depend on the number of draws
-        yield Stage(f"evade-{goal.score}", targeted(Margin(), EVASION_ROUNDS, deployed, deployed), threats)
+        for rounds in (LIKELIEST_ROUND, SECOND_ROUNDS):
+            yield Stage(f"evade-{goal.score}", targeted(Margin(), rounds, deployed, deployed), threats)
         return
     if not pixels:
         yield Stage("targeted", targeted(Margin(), LIKELIEST_ROUND, few, few), threats)
-        if len(seen(images[:1])) > 1:
-            yield Stage("targeted", targeted(EveryDraw(), RIVAL_ROUNDS, few, seen), threats)
-        yield Stage("targeted", targeted(Margin(), RIVAL_ROUNDS, few, seen), threats)
+        several = seen.draws(images) > 1
+        yield Stage("targeted", targeted(EveryDraw() if several else Margin(), RIVAL_ROUNDS, few, seen), threats)
+        if several:  # an error needs only most of the draws, so the deployed margin can win where that loss did not
+            yield Stage("targeted", targeted(Margin(), SECOND_ROUNDS, few, seen), threats)
     for name, loss in {"apgd-ce": CrossEntropy(), "apgd-margin": Margin()}.items():
         yield Stage(name, schedule(APGD(steps=steps, loss=loss), 0.2), threats, afresh, every_budget=pixels)
     square = schedule(DirectSquare(queries=plan.queries), 0.1, early=few.exact, late=seen.exact)

@@ -136,6 +136,7 @@ class Predictor:
         self._redraw, self._varies = redraw and cache(redraw), varies  # equal predictors are traced once
         self.traces: dict[Any, Callable[..., Any]] = {}
         self._exact: Predictor | None = None
+        self._draws: int | None = None
 
     def for_search(self) -> "Predictor":
         """A copy that attacks run in bfloat16, with the same draws and graphs; or itself, where that gains nothing."""
@@ -169,6 +170,12 @@ class Predictor:
             )
             self._varies = not all(np.allclose(one, other, rtol=1e-5, atol=1e-5) for one, other in passes)
         return self._varies
+
+    def draws(self, images: Array) -> int:
+        """How many draws a pass gives. One of the `images` shows it, without moving the stream."""
+        if self.exact._draws is None:
+            self.exact._draws = len(self.sample(tf.constant(images[:1]), tf.constant([0, 0])))
+        return self.exact._draws
 
     def repeated(self, times: int) -> "Predictor":
         """A predictor with a stream of its own, whose draws are those of `times` calls of this one."""

@@ -33,6 +33,7 @@ class Threat:
 
     @property
     def region(self) -> Region:
+        """What measures a change."""
         return REGIONS[self.norm]
 
     def on(self, labels: np.ndarray) -> Self:

@@ -47,10 +47,10 @@ class Outcomes:
         """The rows of the unchanged images."""
         return self._judged_twice("clean", self.images, Threat(epsilon=0.0), np.arange(len(self.labels)))
 
-    @cached_property
+    @property
     def draws(self) -> int:
         """Behind each prediction."""
-        return len(self.predictor(self.images[:1]))
+        return self.predictor.draws(self.images)
 
     @property
     def rows(self) -> pd.DataFrame:
@@ -173,6 +173,7 @@ class PixelOutcomes(Outcomes):
 
     @cached_property
     def classes(self) -> int:
+        """How many the segmenter has."""
         return self.predictor(self.images[:1]).shape[-1]
 
     def _predictions(self, changed: Array, labels: np.ndarray) -> dict[str, Any]:

@@ -9,6 +9,7 @@ from concurrent.futures import CancelledError
 from contextlib import ExitStack, contextmanager
 from dataclasses import asdict
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from tfp_robust.data import Dataset
@@ -81,7 +82,7 @@ def _run(
     if not jobs:
         return
     token = settings.models_folder.absolute() / ".locks" / f"run-{uuid.uuid4().hex}"
-    places = {"out": settings.out.absolute(), "data": settings.data and settings.data.absolute()}
+    places = {key: value.absolute() for key, value in vars(settings).items() if isinstance(value, Path)}
     order = Order(
         settings_class=_path(type(settings)),
         settings=asdict(settings) | places,

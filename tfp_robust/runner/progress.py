@@ -11,6 +11,13 @@ from rich.console import Console
 
 T = TypeVar("T")
 
+LOG_EVERY = 60
+"""Seconds between two lines on a long job, where no bar can be drawn."""
+
+
+def _clock(seconds: float) -> timedelta:
+    return timedelta(seconds=round(seconds))
+
 
 class Progress:
     """Shows a run's progress. The bars are drawn inside a `with` block, and only in a terminal."""
@@ -46,9 +53,19 @@ class Progress:
     @contextmanager
     def job(self, description: str) -> Iterator[Callable[[float], None]]:
         """Yields a function that takes the share of the job that is done."""
-        task = self._bars.add_task(description, total=1)
+        task, start = self._bars.add_task(description, total=1), time.monotonic()
+        said = start
+
+        def update(share: float) -> None:
+            nonlocal said
+            self._bars.update(task, completed=share)
+            now = time.monotonic()
+            if not self._bars.console.is_terminal and now - said >= LOG_EVERY and 0 < share < 1:
+                said, spent, left = now, _clock(now - start), _clock((now - start) * (1 - share) / share)
+                self.say(f"{description}: {share:.0%}, {spent} spent, {left} left")
+
         try:
-            yield lambda share: self._bars.update(task, completed=share)
+            yield update
         finally:
             self._bars.remove_task(task)
 
@@ -65,6 +82,6 @@ class Progress:
                     update(done / len(items))
                 if not (self._bars.console.is_terminal and alike) or done == len(items):
                     spent = time.monotonic() - start
-                    clock = [timedelta(seconds=round(s)) for s in (spent, spent / done * (len(items) - done))]
+                    clock = [_clock(s) for s in (spent, spent / done * (len(items) - done))]
                     left = f", {clock[1]} left" if alike else ""
                     self.say(f"{description} {done}/{len(items)} ({label(item)}): {clock[0]} spent{left}")

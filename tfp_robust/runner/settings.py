@@ -91,6 +91,7 @@ class Settings:
     draws: Annotated[Draws, Option("N", "behind a random model's prediction")] = 30
     architecture: Architecture = Architecture()
     training: Training = Training()
+    bfloat16: Annotated[bool, Option("", "train in bfloat16, on a CPU that has the instructions")] = False
     adversarial: AdversarialTraining = AdversarialTraining()
     members: Annotated[Count, Field(ge=2, le=MAX_MEMBERS)] = 3  # of an ensemble
     perturbation: dict[str, Table] = field(default_factory=dict)  # changes to each method's own settings
@@ -158,6 +159,8 @@ class Settings:
             table[CODE_KEY] = code
         optional = {key for model in catalog.NETWORKS.values() for key in model.settings}
         idle = optional - {key for kind in self.kinds for key in catalog.model(kind).settings}
+        if not self.bfloat16:
+            idle.add("bfloat16")
         return {key: value for key, value in table.items() if key not in (*PLACES, *self.unused, *idle)}
 
     def check(self) -> None:

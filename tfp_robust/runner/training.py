@@ -1,12 +1,14 @@
 """The models of one repeat. Each is a folder whose name holds a hash of all that decides it."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import asdict
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, cast
 
 from tfp_robust import catalog, models
+from tfp_robust.core import precision
 from tfp_robust.core.predictor import Predictor
 from tfp_robust.data import Dataset, Split
 from tfp_robust.errors import InputError, blamed_on
@@ -84,6 +86,8 @@ class Trainer:
         s, further = self.settings, posterior_of(kind).decided_by(self._settings_of(kind))
         if catalog.is_own(kind):
             further.append(catalog.code_key(kind))
+        if s.bfloat16:
+            further.append("bfloat16")
         key = self.key("train", kind, asdict(s.architecture), asdict(s.training), s.train_images, *further)
         return self.folder / f"{catalog.file_name(kind)}-r{self.index}-{key}"
 
@@ -133,7 +137,8 @@ class Trainer:
                 checkpoint=checkpoint,
                 progress=update,
             )
-            network, facts = posterior.fit(problem)
+            with precision.bfloat16() if self.settings.bfloat16 else nullcontext():
+                network, facts = posterior.fit(problem)
         about = {"dataset": data.name, "data_fingerprint": data.fingerprint}
         facts = about | {"validation_images": len(self.validation.labels)} | facts
         return models.TrainedModel.calibrated(network, data.classes, self.validation, **facts)

@@ -11,7 +11,7 @@ from tfp_robust import catalog
 from tfp_robust.attacks import Attack, Threat
 from tfp_robust.attacks.suite import REPORTED, describe
 from tfp_robust.core.arrays import Array
-from tfp_robust.core.goals import UnderAlarm
+from tfp_robust.core.goals import Goal, UnderAlarm
 from tfp_robust.core.plan import Plan
 from tfp_robust.core.predictor import UNCERTAINTY, Predictor
 from tfp_robust.evaluation import Candidates, Outcomes, evaluate
@@ -46,36 +46,45 @@ class Evidence:
     attacks: Mapping[str, Attack] = field(default_factory=dict)  # run on the model itself, beside the suite
 
 
-def examine(
-    name: str,
+def attack(
     model: Predictor,
     evidence: Evidence,
     plan: Plan,
     progress: Callable[[float], None] = lambda share: None,
     store: Store = lambda number, make: make(),
-) -> dict[str, Any]:
-    """The tables of the record of the model called `name`. `store` is that of `evaluate`."""
-    deployed, images = model.with_draws(plan.draws), evidence.images
-    draws, gradient_draws = (len(model.with_draws(n)(images[:1])) for n in (plan.draws, plan.gradient_draws))
+) -> tuple[Outcomes, dict[str, np.ndarray], list[Threat]]:
+    """The model's outcomes under attack, its clean predictions, and the threats of an attacker who knows each alarm.
+
+    `progress` and `store` are those of `evaluate`.
+    """
+    deployed, headline = model.with_draws(plan.draws), Threat(epsilon=catalog.nearest(plan.epsilons, catalog.HEADLINE))
     deployed.reseed(derive_seed(plan.seed, "clean"))
-    clean = deployed.predict(evidence.scored[0])
-    linf = [Threat(epsilon=epsilon) for epsilon in plan.epsilons]
-    l2 = [Threat(epsilon=epsilon, norm="l2") for epsilon in plan.l2_epsilons]
-    headline = Threat(epsilon=catalog.nearest(plan.epsilons, catalog.HEADLINE))
-    evasions = [replace(headline, goal=goal) for goal in _alarms(deployed, evidence, clean, draws)]
+    clean, (linf, l2) = deployed.predict(evidence.scored[0]), _threats(plan)
+    evasions = [replace(headline, goal=goal) for goal in _alarms(deployed, evidence, clean)]
     outcomes = evaluate(
         model,
-        images,
+        evidence.images,
         evidence.labels,
         [*linf, *l2, *evasions],
         plan=plan,
         attacks=evidence.attacks,
         candidates=(Candidates(a, make(t.epsilon), t) for a, make in evidence.transfers.items() for t in linf),
-        retry=headline if deployed.varies(images) else None,
-        store=store,
+        retry=headline if deployed.varies(evidence.images) else None,
         seed=plan.seed,
+        store=store,
         progress=progress,
     )
+    return outcomes, clean, evasions
+
+
+def _threats(plan: Plan) -> tuple[list[Threat], list[Threat]]:
+    return [Threat(epsilon=e) for e in plan.epsilons], [Threat(epsilon=e, norm="l2") for e in plan.l2_epsilons]
+
+
+def examine(name: str, model: Predictor, evidence: Evidence, plan: Plan, *more: Any) -> dict[str, Any]:
+    """The tables of the record of the model called `name`. The other arguments are those of `attack`."""
+    outcomes, clean, evasions = attack(model, evidence, plan, *more)
+    images, (linf, l2), headline = evidence.images, _threats(plan), replace(evasions[0], goal=Goal())
     perturbed = {
         (kind, strength): outcomes.judge(perturb(method.scaled(strength), images, derive_seed(plan.seed, kind)))
         for kind, method in evidence.perturbations.items()
@@ -85,14 +94,14 @@ def examine(
     rows += [accuracy_row(kind, found, strength=strength) for (kind, strength), found in perturbed.items()]
     rows += _transferred_rows(outcomes, evidence, linf)
     rows += [row for threats in (linf, l2) if threats for row in _direct_rows(name, outcomes, evidence, threats)]
-    for tries in TRIES if deployed.varies(images) else ():
+    for tries in TRIES if outcomes.predictor.varies(images) else ():
         retried = outcomes.worst(headline).assign(correct=outcomes.tries >= tries)
         rows.append(accuracy_row(f"worst-case-{tries}-tries", retried, headline, name))
     return {
         "model": name,
         "method": describe(plan),
-        "draws": draws,
-        "gradient_draws": gradient_draws,
+        "draws": outcomes.draws,
+        "gradient_draws": model.with_draws(plan.gradient_draws).draws(images),
         "held_out": evidence.validation is not None,
         "rows": rows,
         "checks": outcomes.checks,
@@ -101,18 +110,18 @@ def examine(
     }
 
 
-def _alarms(deployed: Predictor, evidence: Evidence, clean: dict[str, np.ndarray], draws: int) -> list[UnderAlarm]:
+def _alarms(deployed: Predictor, evidence: Evidence, clean: dict[str, np.ndarray]) -> list[UnderAlarm]:
     """One for each score of uncertainty. A single draw has only an entropy."""
     harmless = evidence.scored[0] if evidence.validation is None else evidence.validation
     first = clean if evidence.validation is None else deployed.predict(harmless)
     second = deployed.predict(harmless) if deployed.varies(evidence.images) else first
-    scores = UNCERTAINTY if draws > 1 else ("entropy",)
+    scores = UNCERTAINTY if deployed.draws(harmless) > 1 else ("entropy",)
     return [replace(UnderAlarm.calibrated(score, first[score], second[score]), push_on=True) for score in scores]
 
 
 def _transferred_rows(outcomes: Outcomes, evidence: Evidence, threats: list[Threat]) -> Iterator[dict[str, Any]]:
-    for attack in evidence.transfers:
-        yield from (accuracy_row(attack, outcomes.made(attack, t), t, evidence.source) for t in threats)
+    for method in evidence.transfers:
+        yield from (accuracy_row(method, outcomes.made(method, t), t, evidence.source) for t in threats)
     if evidence.transfers:
         yield from (
             accuracy_row("transfer", outcomes.worst(t, evidence.transfers), t, evidence.source) for t in threats
@@ -121,8 +130,8 @@ def _transferred_rows(outcomes: Outcomes, evidence: Evidence, threats: list[Thre
 
 def _direct_rows(name: str, outcomes: Outcomes, evidence: Evidence, threats: list[Threat]) -> Iterator[dict[str, Any]]:
     norm = threats[0].norm
-    for attack in (*REPORTED, *evidence.attacks):
-        yield from (accuracy_row(catalog.in_norm(attack, norm), outcomes.worst(t, [attack]), t, name) for t in threats)
+    for method in (*REPORTED, *evidence.attacks):
+        yield from (accuracy_row(catalog.in_norm(method, norm), outcomes.worst(t, [method]), t, name) for t in threats)
     worst = catalog.in_norm("worst-case", norm)
     yield accuracy_row(worst, outcomes.clean, Threat(epsilon=0.0, norm=norm), name)
     yield from (accuracy_row(worst, outcomes.worst(threat), threat, name) for threat in threats)

@@ -1,13 +1,17 @@
 """An audit as jobs: one for each model and repeat, whose result is that model's record."""
 
+import shutil
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import Any, cast
 
 from tfp_robust import catalog
 from tfp_robust.core.arrays import Array
 from tfp_robust.data import Dataset, Split, to_unit
+from tfp_robust.evaluation.judging import Store
+from tfp_robust.files import digest
 from tfp_robust.runner.jobs import Job, Wanted, adversarial_sets, by_record
 from tfp_robust.runner.progress import Progress
 from tfp_robust.runner.records import store
@@ -56,10 +60,34 @@ def evidence_of(
 
 def audit(repeat: Repeat, kind: str, name: str) -> None:
     """The job that writes the record called `name` of the model `kind`."""
-    store(repeat, kind, name, partial(_examined, repeat, kind))
+    store(repeat, kind, name, partial(_examined, repeat, kind, name))
+    forget_parts(repeat, name)
 
 
-def _examined(repeat: Repeat, kind: str, update: Callable[[float], None]) -> dict[str, Any]:
+def _parts_folder(record: str) -> str:
+    return f"checkpoints/{Path(record).stem}"
+
+
+def stored_parts(repeat: Repeat, record: str, only: int | None = None) -> Store:
+    """Keeps each part of the images of this `record` once it is attacked. With `only`, the others are skipped."""
+
+    def part(number: int, make: Callable[[], dict[str, Any]]) -> dict[str, Any] | None:
+        return stored_part(repeat, record, f"part-{number}", make) if only in (None, number) else None
+
+    return part
+
+
+def stored_part(repeat: Repeat, record: str, name: str, make: Callable[[], dict[str, Any]]) -> dict[str, Any]:
+    """Arrays that are kept until `record` is written."""
+    return repeat.stored(f"{_parts_folder(record)}/{name}-{digest(record)}.npz", make)
+
+
+def forget_parts(repeat: Repeat, record: str) -> None:
+    """Remove what was kept on the way to `record`."""
+    shutil.rmtree(repeat.folder / _parts_folder(record), ignore_errors=True)
+
+
+def _examined(repeat: Repeat, kind: str, record: str, update: Callable[[float], None]) -> dict[str, Any]:
     settings = cast(AuditSettings, repeat.settings)
 
     def transferred(attack: str, epsilon: float) -> Array:
@@ -75,4 +103,4 @@ def _examined(repeat: Repeat, kind: str, update: Callable[[float], None]) -> dic
     plan = settings.plan(repeat, kind)
     subject = repeat.model(kind).predictor()
     about = {"catalogued": True, "folder": repeat.model_folder(kind).name}
-    return about | examine(kind, subject, evidence, plan, update)
+    return about | examine(kind, subject, evidence, plan, update, stored_parts(repeat, record))

@@ -1,10 +1,11 @@
 """The audit of a user's model file, as a job."""
 
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -13,16 +14,19 @@ from tfp_robust.adapters.feed import MAX_SIDE
 from tfp_robust.adapters.misfeeding import MOST_IMAGES
 from tfp_robust.adapters.opening import Model, class_names, open_model, plain_name, trained_here
 from tfp_robust.adapters.sizing import input_shape, size_text
-from tfp_robust.core.plan import MAX_IMAGES
+from tfp_robust.adapters.target import Adapted
+from tfp_robust.core.arrays import Array
+from tfp_robust.core.plan import MAX_IMAGES, Plan
 from tfp_robust.data import Dataset, Split, to_unit
 from tfp_robust.errors import InputError
-from tfp_robust.files import digest_arrays
+from tfp_robust.evaluation.judging import parts
+from tfp_robust.files import digest, digest_arrays
 from tfp_robust.runner.jobs import Job, record_key
 from tfp_robust.runner.progress import Progress
 from tfp_robust.runner.records import store
 from tfp_robust.runner.repeat import Repeat
-from tfp_robust.studies.audit.examination import examine
-from tfp_robust.studies.audit.experiment import common_inputs, evidence_of
+from tfp_robust.studies.audit.examination import Evidence, attack, examine
+from tfp_robust.studies.audit.experiment import common_inputs, evidence_of, forget_parts, stored_part, stored_parts
 from tfp_robust.studies.audit.own_model_evidence import own_record, prepare
 from tfp_robust.studies.audit.own_model_settings import OwnModelSettings
 
@@ -31,11 +35,72 @@ MAX_PIXELS = 2**26
 """Of the clean images that are scored or set thresholds for a user's model: 1,337 at 224x224."""
 
 
+@dataclass(frozen=True)
+class _Audit:
+    """A user's model, ready to be attacked."""
+
+    name: str
+    record: str
+    subject: Adapted
+    evidence: Evidence
+    plan: Plan
+
+
+_opened: WeakKeyDictionary[Repeat, _Audit] = WeakKeyDictionary()
+"""A worker opens the model once for all its jobs."""
+
+
 def own(settings: OwnModelSettings, data: Dataset, progress: Progress) -> tuple[list[str], list[Job]]:
-    """The record of a user's model, and the job that makes it.
+    """The record of a user's model, and the jobs that make it. On a cluster, each part of the images is a job.
 
     The model is opened and probed here, so that a mistake shows before anything is written.
     """
+    audit = _open(settings, data, progress)
+    if not settings.workers and not settings.scheduler:
+        return [audit.record], [Job("Auditing", audit.name, 0, _write, (audit,))]
+    if (settings.report_folder / audit.record).exists():
+        return [audit.record], []
+    jobs = [
+        Job("Attacking", f"images {part.start + 1} to {part.stop}", 0, on_worker, (audit.record, number))
+        for number, part in enumerate(parts(audit.evidence.images))
+    ]
+    return [audit.record], [*jobs, Job("Auditing", audit.name, 0, on_worker, (audit.record, None), jobs)]
+
+
+def on_worker(repeat: Repeat, record: str, part: int | None) -> None:
+    """The job that attacks one `part` of the images for `record`, or with None writes the record."""
+    if repeat not in _opened:
+        _opened[repeat] = _open(cast(OwnModelSettings, repeat.settings), repeat.data, repeat.progress)
+    audit = _opened[repeat]
+    if audit.record != record:
+        raise InputError("a worker finds another model or other images than this process: give both the same files")
+    if part is None:
+        _write(repeat, audit)
+    else:
+        attack(audit.subject.predictor, _evidence(repeat, audit), audit.plan, store=stored_parts(repeat, record, part))
+
+
+def _evidence(repeat: Repeat, audit: _Audit) -> Evidence:
+    """With each transferred set made once, whichever job needs it first."""
+
+    def transferred(name: str, epsilon: float) -> Array:
+        make = partial(audit.evidence.transfers[name], epsilon)
+        return stored_part(repeat, audit.record, f"{name}-{digest(epsilon)}", lambda: {"images": make()})["images"]
+
+    return replace(audit.evidence, transfers={name: partial(transferred, name) for name in audit.evidence.transfers})
+
+
+def _write(repeat: Repeat, audit: _Audit) -> None:
+    def tables(update: Callable[[float], None]) -> dict[str, Any]:
+        evidence, kept = _evidence(repeat, audit), stored_parts(repeat, audit.record)
+        found = examine(audit.name, audit.subject.predictor, evidence, audit.plan, update, kept)
+        return own_record(found | {"audited": audit.subject.audited})
+
+    store(repeat, audit.name, audit.record, tables)
+    forget_parts(repeat, audit.record)
+
+
+def _open(settings: OwnModelSettings, data: Dataset, progress: Progress) -> _Audit:
     path = Path(settings.model or "")
     model, name, feed = open_model(path, architecture=settings.architecture), plain_name(path.resolve()), settings.feed
     data = _as_in_training(model, data, renamed=feed.classes is not None)
@@ -57,15 +122,10 @@ def own(settings: OwnModelSettings, data: Dataset, progress: Progress) -> tuple[
     subject, evidence = prepare(
         model, evidence, plan, feed, settings.surrogate, attacks, names=data.classes, at_hand=at_hand
     )
-
-    def tables(update: Callable[[float], None]) -> dict[str, Any]:
-        return own_record(examine(name, subject.predictor, evidence, plan, update) | {"audited": subject.audited})
-
     images = data.fingerprint, digest_arrays(evidence.images)
     code = catalog.code_key(settings.architecture or "")
     key = record_key(common_inputs(settings), code, subject.audited, class_names(model), images, plan, feed)
-    record = f"records/{name}-{key}.json"
-    return [record], [Job("Auditing", name, 0, store, (name, record, tables))]
+    return _Audit(name, f"records/{name}-{key}.json", subject, evidence, plan)
 
 
 def _as_in_training(model: Model, data: Dataset, *, renamed: bool) -> Dataset:

@@ -26,7 +26,7 @@ class OwnModelSettings(Feed, AuditSettings):  # `image_size` is the feed's
 
     unused: ClassVar[tuple[str, ...]] = (
         *("repeats", "models", "train_images", "training", "adversarial", "members", "fbnn_draws"),
-        *("workers", "scheduler"),
+        "bfloat16",
     )
 
     @classmethod

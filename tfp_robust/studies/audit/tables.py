@@ -59,6 +59,8 @@ def attacks(audit: Audit) -> Table:
         f"Accuracy (%) on {audit.subject()} under each attack alone. CE and Margin are APGD's two losses. On a random "
         "model a candidate is chosen on some draws and judged on others, so All can lie a little above the least."
     )
+    if "method" in audit.records[0]:
+        caption += " These attacks keep their long runs for unbroken images, so alone they would reach further."
     return by_model(audit, "attacks", caption, columns)
 
 

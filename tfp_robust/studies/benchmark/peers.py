@@ -35,6 +35,7 @@ def compiled(network: Network) -> Logits:
 
 
 def by_foolbox(attack: foolbox.Attack, model: Logits, epsilon: float | None = None, draws: int = 1) -> Run:
+    """Foolbox's `attack` on `model`, as a function from images and labels to adversarial images."""
     wrapped = for_foolbox(model, draws)
     budget = {} if epsilon is None else {"epsilon": epsilon}
     return lambda images, labels: attack.run(wrapped, tf.constant(images), tf.constant(labels), **budget).numpy()  # type: ignore[attr-defined]
@@ -47,6 +48,8 @@ def for_foolbox(model: Logits, draws: int = 1) -> foolbox.Model:
 
 
 def by_art(attack: Any, model: Logits, **settings: Any) -> Run:
+    """ART's `attack` with these `settings` on `model`, as a function from images and labels to adversarial images."""
+
     @cache  # it compiles the model again
     def classifier(classes: int, shape: tuple[int, ...]) -> TensorFlowV2Classifier:
         return TensorFlowV2Classifier(
@@ -110,6 +113,7 @@ def carlini_wagner(model: Logits, ours: CarliniWagner) -> Iterator[Side]:
 
 
 def square(model: Logits, ours: DirectSquare, epsilon: float) -> Iterator[Side]:
+    """ART has the only Square Attack for TensorFlow."""
     settings = {"eps": epsilon, "max_iter": ours.queries, "p_init": ours.area, "batch_size": 256}
     yield Side("ART", "batch 256, stops early", by_art(evasion.SquareAttack, model, **settings))
 

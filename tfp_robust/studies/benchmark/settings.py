@@ -40,7 +40,7 @@ class BenchmarkSettings(Settings):
     pipeline: ClassVar[str] = "benchmark"
     unused: ClassVar[tuple[str, ...]] = (
         *("repeats", "models", "perturbations", "attacks", "epsilons", "clean_images", "draws", "perturbation"),
-        *("adversarial", "members", "workers", "scheduler"),
+        *("adversarial", "members", "workers", "scheduler", "bfloat16"),
     )
 
     @classmethod

@@ -20,8 +20,8 @@ class _Stock:
 
 
 class StockConvolution(_Stock, tfp.layers.Convolution2DFlipout):
-    pass
+    """The stock layer. It ignores the seed."""
 
 
 class StockDense(_Stock, tfp.layers.DenseFlipout):
-    pass
+    """The stock layer. It ignores the seed."""

@@ -86,34 +86,41 @@ class Tasks:
         return Race(sides, list(others), median)
 
     def pgd_verdict(self) -> Race:
+        """PGD that leaves an image once it is broken."""
         attack = self.settings.method("pgd")
         others = peers.pgd(self._theirs, attack, HEADLINE)
         return self._budget({"pgd-verdict": self._ours}, attack, HEADLINE, others, stop=True)
 
     def pgd_fixed(self) -> Race:
+        """PGD with every step on every image."""
         attack = self.settings.method("pgd")
         others = peers.pgd(self._theirs, attack, HEADLINE)
         return self._budget(self._in_both_precisions("pgd-fixed"), attack, HEADLINE, others, stop=False)
 
     def deepfool(self) -> Race:
+        """DeepFool, by its median distance."""
         attack = self.settings.method("deepfool")
         return self._minimal({"deepfool": self._ours}, attack, peers.deepfool(self._theirs, attack))
 
     def cw(self) -> Race:
+        """C&W, by its median distance."""
         attack = self.settings.method("cw")
         return self._minimal(self._in_both_precisions("cw"), attack, peers.carlini_wagner(self._theirs, attack))
 
     def square(self) -> Race:
+        """The Square Attack, with early stopping."""
         attack = DirectSquare(**vars(self.settings.method("square")))
         others = peers.square(self._theirs, attack, BLACK_BOX)
         return self._budget({"square": self._ours}, attack, BLACK_BOX, others, stop=True)
 
     def spsa(self) -> Race:
+        """SPSA, with early stopping."""
         attack: SPSA = self.settings.method("spsa")
         others = peers.spsa(self._theirs, attack, BLACK_BOX)
         return self._budget({"spsa": self._ours}, attack, BLACK_BOX, others, stop=True)
 
     def bnn_predict(self) -> Race:
+        """The posterior predictive of a Bayesian head."""
         model = self.model("bnn-flipout")
         predictor, plain = model.predictor(draws=PREDICTION_DRAWS), peers.compiled(model.network)
 
@@ -128,6 +135,7 @@ class Tasks:
         )
 
     def bnn_gradient(self) -> Race:
+        """A gradient over the draws of a Bayesian head."""
         model = self.model("bnn-flipout")
         predictor, judge = model.predictor(draws=GRADIENT_DRAWS), model.predictor(draws=PREDICTION_DRAWS)
         averaged = peers.for_foolbox(peers.compiled(model.network), GRADIENT_DRAWS)
@@ -170,7 +178,9 @@ class Tasks:
         return against_audit(self.audit, self.model(TASKS[task].model), version)
 
     def audit_standard(self) -> LongRace:
+        """A whole audit of the adversarially trained CNN."""
         return self._audit("audit-standard", "standard")
 
     def audit_rand(self) -> LongRace:
+        """A whole audit of the BNN."""
         return self._audit("audit-rand", "rand")

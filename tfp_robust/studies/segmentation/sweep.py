@@ -72,5 +72,5 @@ def sweep(
         "rows": [{"model": name} | row | {"experiment": "direct"} for row in rows],
         "checks": outcomes.checks,
         "draws": outcomes.draws,
-        "gradient_draws": len(model.with_draws(plan.gradient_draws)(frames[:1])),
+        "gradient_draws": model.with_draws(plan.gradient_draws).draws(frames),
     }

@@ -1,0 +1,120 @@
+"""The suite, through `evaluate`, on models whose worst case is known."""
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from scipy.stats import norm
+
+from tfp_robust import attacks
+from tfp_robust.attacks import Threat
+from tfp_robust.attacks.losses import CrossEntropy, Margin
+from tfp_robust.attacks.queries import query
+from tfp_robust.core.plan import Plan
+from tfp_robust.core.precision import has_bfloat16
+from tfp_robust.core.predictor import Facts, Predictor
+from tfp_robust.evaluation import craft, evaluate, search
+from tfp_robust.files import digest
+
+
+def flat(images):
+    return tf.reshape(images - 0.5, [-1, 48])
+
+
+def failed(outcomes):
+    return {check["check"] for check in outcomes.checks if check["status"] == "fail"}
+
+
+@pytest.mark.parametrize("classes", [2, 20, 1000])
+def test_every_image_of_a_linear_model_gets_its_closed_form_at_every_budget(classes):
+    random = np.random.default_rng(classes)
+    weights = np.float32(random.normal(size=(48, classes)))
+    images = np.float32(random.choice([0, 0.3, 0.7, 1], (80, 4, 4, 3)))
+    labels = np.argmax(flat(images) @ weights, axis=1)
+    threats = [Threat(epsilon=epsilon) for epsilon in (0.01, 0.03, 0.06, 0.1)]
+    outcomes = evaluate(Predictor(lambda x, seed: (flat(x) @ weights)[None]), images, labels, threats, plan=Plan())
+    towards, values = weights - weights.T[labels, :, None], images.reshape(-1, 48, 1)
+    for threat in threats:
+        nearest = np.clip(values + threat.epsilon * np.sign(towards), 0, 1)
+        exact = ((nearest - 0.5) * towards).sum(axis=1).max(axis=1) <= 0
+        np.testing.assert_array_equal(outcomes.worst(threat).correct, exact)
+    assert not failed(outcomes)
+
+
+def test_an_ensemble_falls_where_its_members_must_be_pushed_toward_one_class():
+    """Each sure member is most easily turned to a class of its own, which leaves the third member's vote ahead."""
+
+    def members(images, seed):
+        a, b, shared = (tf.reduce_mean(images[..., channel] - 0.5, [1, 2]) for channel in range(3))
+        true, far = 0 * a, 0 * a - 99
+        first, second = [true, -20 + 400 * a, far, -25 + 300 * shared], [true, far, -20 + 400 * b, -25 + 300 * shared]
+        return tf.transpose([first, second, [true, far, far, far]], [0, 2, 1])
+
+    images, threat = np.full((4, 4, 4, 3), 0.5, np.float32), Threat(epsilon=0.1)
+    model = Predictor(members, facts=Facts(random=False))
+    outcomes = evaluate(model, images, np.zeros(4, int), [threat], plan=Plan(queries=1))
+    assert not outcomes.worst(threat, ["targeted"]).correct.any()
+
+
+def test_hidden_gradients_bring_more_queries_and_distrust():
+    weights = np.float32(np.random.default_rng(0).normal(size=(48, 1)))
+    limit = 0.05 * np.abs(weights).sum()
+    model = Predictor(lambda x, seed: tf.pad(flat(tf.stop_gradient(x)) @ weights - 0.8 * limit, [[0, 0], [1, 0]])[None])
+    images, labels, threat = np.full((20, 4, 4, 3), 0.5, np.float32), np.zeros(20, int), Threat(epsilon=0.05)
+    assert (query(model, attacks.DirectSquare(queries=20)(model, images, labels, threat), labels) > 0).all()
+    outcomes = evaluate(model, images, labels, [threat], plan=Plan(steps=2, queries=20))
+    assert outcomes.worst(threat).correct.mean() < 0.2
+    assert {"gradients", "gradient-free"} <= failed(outcomes)
+
+
+def test_trying_again_leaves_the_chance_of_being_right_to_the_power_of_the_tries():
+    def noisy(images, seed):
+        lead = 3 + 10 * tf.reduce_mean(flat(images), 1) + tf.random.stateless_normal(tf.shape(images)[:1], seed)
+        return tf.stack([lead, 0 * lead], -1)[None]
+
+    images, threat = np.full((500, 4, 4, 3), 0.5, np.float32), Threat(epsilon=0.1)
+    lowered = {"fgsm": attacks.FGSM()}
+    outcomes = evaluate(Predictor(noisy), images, np.zeros(500, int), [threat], attacks=lowered, retry=threat)
+    picked = norm.cdf(
+        1 / 2**0.5
+    )  # the chance that the attacked image, with a lead of 2, looks worse than the clean one
+    for tries in (10, 100):
+        expected = picked * norm.cdf(2) ** tries + (1 - picked) * norm.cdf(3) ** tries
+        assert np.mean(outcomes.tries >= tries) == pytest.approx(expected, abs=0.06)
+
+
+@pytest.mark.skipif(not has_bfloat16(), reason="needs a CPU with bfloat16 instructions")
+def test_a_search_in_bfloat16_leaves_the_judge_in_float32_and_its_finds_hold_there():
+    weights = np.float32(np.random.default_rng(0).normal(size=(48, 3)))
+    images = np.float32(np.random.default_rng(1).uniform(0.3, 0.7, (30, 4, 4, 3)))
+    logits = (images.reshape(-1, 48) - 0.5) @ weights
+    model, labels = Predictor(lambda x, seed: (flat(x) @ weights)[None]), logits.argmax(axis=1)
+    margins = np.diff(np.sort(logits)[:, -2:])[:, 0]
+    assert 1e-4 < np.abs(query(model.for_search(), images, labels) - margins).max() < 0.05
+    np.testing.assert_allclose(query(model, images, labels), margins, atol=1e-5)
+    found = search(attacks.CarliniWagner(rounds=2, steps=40), model.for_search(), images, labels)
+    assert (query(model, found, labels) < 0).all()
+
+
+def test_craft_in_l2_falls_back_on_queries_where_there_is_no_gradient():
+    model = Predictor(lambda x, seed: tf.pad(flat(tf.stop_gradient(x))[:, :1] - 0.1, [[0, 0], [1, 0]])[None])
+    images, labels = np.full((3, 4, 4, 3), 0.5, np.float32), np.zeros(3, int)
+    made = craft(attacks.PGD(steps=2), model, images, labels, Threat(epsilon=0.5, norm="l2"))
+    assert made.no_gradient.all()
+    assert (model.predict(made.images)["label"] == 1).all()
+
+
+def test_pgd_leaves_the_callers_random_numbers_alone():
+    model, images = Predictor(lambda x, seed: flat(x)[None]), np.full((2, 4, 4, 3), 0.5, np.float32)
+    drawn = []
+    for attacked in (False, True):
+        tf.random.set_seed(7)
+        tf.random.uniform([2])
+        if attacked:
+            attacks.PGD(steps=1)(model, images, np.zeros(2, int), Threat(epsilon=0.1), seed=3)
+        drawn.append(tf.random.uniform([2]))
+    tf.random.set_seed(None)
+    np.testing.assert_array_equal(*drawn)
+
+
+def test_two_losses_give_two_keys():
+    assert digest(attacks.APGD(loss=Margin())) != digest(attacks.APGD(loss=CrossEntropy()))
