@@ -7,16 +7,19 @@ import numpy as np
 import pandas as pd
 import pytest
 import tensorflow as tf
+from scipy.special import log_softmax
 from skimage.exposure import equalize_hist
 from sklearn.linear_model import LogisticRegression
 from sklearn.neural_network import MLPClassifier
 
 import tfp_robust
+from tfp_robust.adapters import misfeeding
 from tfp_robust.adapters.class_order import better_order
 from tfp_robust.adapters.feed import Feed
 from tfp_robust.adapters.opening import open_model
 from tfp_robust.adapters.sizing import declared_shape
 from tfp_robust.adapters.target import adapt, as_predictor
+from tfp_robust.adapters.trials import Trial
 from tfp_robust.core.predictor import Predictor
 from tfp_robust.data import to_unit
 from tfp_robust.errors import InputError, explained
@@ -224,14 +227,6 @@ def test_a_feeding_that_fits_as_well_as_the_advised_one_is_named_too(digits):
         adapt(model, to_unit(digits.test.images), digits.test.labels, Feed())
 
 
-def test_a_mean_image_is_named():
-    """Class c brightens pixel c of a fixed background, which no offset for each channel removes."""
-    labels, background = np.arange(200) % 4, np.float32([0.1, 0.3, 0.5, 0.7])
-    images = (background + 0.1 * np.eye(4, dtype=np.float32)[labels]).reshape(200, 2, 2, 1)
-    with pytest.raises(InputError, match=r"25% right .* 100% .* if the mean image is subtracted"):
-        adapt(lambda inputs: 50 * np.reshape(inputs, (-1, 4)), images, labels, Feed())
-
-
 def test_swapped_channels_are_seen_though_they_cost_two_points():
     """Red shows the class. Blue shows it too, in all but 20 of the images."""
     labels = np.arange(1000) % 2
@@ -245,18 +240,17 @@ def test_swapped_channels_are_seen_though_they_cost_two_points():
         adapt(model, images, labels, Feed())
 
 
-def test_a_fit_that_mutes_a_noisy_channel_is_no_wrong_feeding():
-    """The model is fed rightly, but it heeds green, which is noise."""
-    random = np.random.default_rng(0)
-    labels = np.arange(100) % 2
-    images = 0.5 + random.normal(0, [0.01, 0.07, 0.01], (100, 1, 1, 3)).astype(np.float32)
-    images[:, 0, 0, 0] += 0.2 * labels - 0.1
-    images[:, 0, 0, 1] = images[:, 0, 0, 1].clip(0.405, 0.595)
+@pytest.mark.parametrize(("std", "counts"), [((0.6, 0.8, 0.6), True), ((0.6, 8.8, 0.6), False)])
+def test_a_fit_that_mutes_a_channel_must_do_more_than_lower_the_loss(std, counts):
+    """Both trials err on the same 10 of 200 images. Only the fitted one is unsure of those."""
+    labels, wrong = np.arange(200) % 2, np.arange(200) < 10
 
-    def model(inputs):
-        return 20 * (np.asarray(inputs)[:, 0, 0, :2].sum(axis=1) - 1)
+    def trial(feed, lead_when_wrong):
+        logits = np.eye(2)[labels] * np.where(wrong, lead_when_wrong, 3.0)[:, None]
+        return Trial(feed, np.arange(2), "known", log_softmax(logits, axis=1), labels)
 
-    assert adapt(model, images, labels, Feed()).audited["Feeding"] == "RGB from 0 to 1"
+    fitted = misfeeding.Suspect(trial(Feed(std=std), -0.01), misfeeding.ESTIMATED, None)
+    assert misfeeding._fit_convinces(fitted, trial(Feed(), -6.0)) == counts
 
 
 @pytest.fixture(scope="module")

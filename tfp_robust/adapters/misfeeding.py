@@ -57,7 +57,7 @@ def advice(probe: Probe, feed: Feed, names: Names | None) -> str | None:
         return None  # any nonsense that always gives this one class would look better
     suspects = list(_suspects(probe, given, max(int(count * SCREENED_SHARE), FEWEST_SCREENED)))
     fitting = [suspect for suspect in suspects if _far_better(suspect, given) or _spares_reordering(suspect, given)]
-    fitting.sort(key=lambda suspect: (suspect.step is not None, suspect.trial.feed.channels != feed.channels))
+    fitting.sort(key=lambda suspect: _complexity(suspect, feed))
     best = None
     for suspect in fitting:
         if best is None or suspect.trial.more_likely(best.trial, ANY_GAIN):
@@ -149,6 +149,13 @@ def _far_better(suspect: Suspect, given: Trial) -> bool:
     # Leaning towards the commonest class is no better feeding.
     no_worse = trial.balanced_accuracy >= given.balanced_accuracy
     return no_worse and (trial.more_accurate(given, bar) or trial.more_likely(given, bar))
+
+
+def _complexity(suspect: Suspect, given: Feed) -> tuple[bool, bool, bool]:
+    """Sorts first the usual feeds, and among them those that do not change both the values and the channels."""
+    feed = suspect.trial.feed
+    changes_both = feed.channels != given.channels and not _differ_in_channels_alone(feed, given)
+    return suspect.step is not None, suspect.bar != USUAL, changes_both
 
 
 def _differ_in_channels_alone(feed: Feed, other: Feed) -> bool:

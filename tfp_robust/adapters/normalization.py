@@ -120,14 +120,9 @@ def _standardized(images: np.ndarray) -> np.ndarray:
     return centred / np.maximum(centred.std(axis=(1, 2, 3), keepdims=True), 1e-3)
 
 
-def _less_mean_image(images: np.ndarray) -> np.ndarray:
-    return images - images.mean(axis=0)
-
-
 PER_IMAGE: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "the histogram of each channel is equalized": _equalized,
     "the histogram of the brightness is equalized": _brightness_equalized,
     "each image is standardized by its own mean and spread": _standardized,
-    "the mean image is subtracted, pixel by pixel": _less_mean_image,
 }
-"""Steps that no option describes, each from a batch of images to another."""
+"""Steps that no option describes, as they depend on the image."""
