@@ -9,11 +9,17 @@ if TYPE_CHECKING:
     from tfp_robust.api.auditing import audit
     from tfp_robust.api.deploying import export
     from tfp_robust.api.segmenting import score_segmenter
+    from tfp_robust.core.predictor import Predictor
 
-__all__ = ["audit", "export", "score_segmenter"]
+__all__ = ["Predictor", "audit", "export", "score_segmenter"]
 __version__ = VERSION
 
-_HOMES = {"audit": "api.auditing", "export": "api.deploying", "score_segmenter": "api.segmenting"}
+_HOMES = {
+    "Predictor": "core.predictor",
+    "audit": "api.auditing",
+    "export": "api.deploying",
+    "score_segmenter": "api.segmenting",
+}
 
 
 def __getattr__(name: str) -> Any:
