@@ -1,6 +1,7 @@
 """What a defense is, and the pieces that several share."""
 
 import abc
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any, ClassVar
@@ -11,6 +12,9 @@ import tensorflow as tf
 from tfp_robust.core.predictor import Predictor
 from tfp_robust.errors import InputError
 
+TRIED_SEEDS = 24
+"""A defense that does not say whether it is random is taken for deterministic if so many seeds change nothing."""
+
 
 class Defense(abc.ABC):
     """Settings for a change to the images. It maps a predictor to a predictor."""
@@ -19,7 +23,12 @@ class Defense(abc.ABC):
 
     @property
     def random(self) -> bool:
-        """Whether `transform` depends on its seed."""
+        """Whether `transform` depends on its seed. Unless a subclass says, it is tried on some random images."""
+        with tf.init_scope(), suppress(Exception):  # one that takes only images of another shape counts as random
+            images = tf.random.stateless_uniform([8, 32, 32, 3], [0, 0])
+            changed = (self.transform(images, tf.constant([seed, 0])) for seed in range(TRIED_SEEDS))
+            first = next(changed)
+            return any(not np.array_equal(first, other) for other in changed)
         return True
 
     @abc.abstractmethod

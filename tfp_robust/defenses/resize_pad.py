@@ -27,6 +27,10 @@ class ResizePad(Defense):
 
     name: ClassVar[str] = "resize-pad"
 
+    @property
+    def random(self) -> bool:
+        return True
+
     def shortest(self, side: int) -> int:
         """The fewest pixels that a `side` of this many is shrunk to."""
         return max(min(round(self.smallest * side), side - 1), 1)

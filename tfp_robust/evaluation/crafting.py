@@ -8,13 +8,14 @@ import numpy as np
 import tensorflow as tf
 
 from tfp_robust.adapters.feed import Feed
+from tfp_robust.adapters.opening import open_model
 from tfp_robust.adapters.target import as_predictor
 from tfp_robust.attacks import Attack, DirectSquare, MinimalAttack, Square, Threat
 from tfp_robust.attacks.cleverhans import unsaturated
 from tfp_robust.core.arrays import Array, batches, collect
 from tfp_robust.core.plan import Plan
 from tfp_robust.core.predictor import Predictor, check_images, traced
-from tfp_robust.errors import explained
+from tfp_robust.errors import InputError, explained
 from tfp_robust.files import derive_seed
 
 
@@ -47,10 +48,13 @@ def _lacks_gradient(predictor: Predictor, images: tf.Tensor, labels: tf.Tensor, 
 def predictor_of(model: Any, images: Array, labels: np.ndarray, feed: dict[str, Any]) -> Predictor:
     """A predictor as it is, and any other model as an audit would deploy it under the options `feed`."""
     check_images(images)
+    if labels.shape not in (images.shape[:1], images.shape[:3]):
+        raise InputError(f"labels must be one class number or one mask for each image, not of shape {labels.shape}")
     if isinstance(model, Predictor) and not feed:
         return model
     with explained():
-        chosen = Feed(**feed)
+        chosen = Feed(**{key: value for key, value in feed.items() if key != "architecture"})
+    model = open_model(model, architecture=feed.get("architecture"))
     return as_predictor(model, images, labels, chosen).with_draws(Plan.draws)
 
 
@@ -68,7 +72,7 @@ def search(
     predictor.reseed(seed)
     y = labels.astype(np.int64)
     found = collect(
-        (attack.search(predictor, images[rows], y[rows]) for rows in _batches(images, progress)), like=images
+        (attack.search(predictor, images[rows].copy(), y[rows]) for rows in _batches(images, progress)), like=images
     )
     Threat(epsilon=1.0).check(found, images)
     return found
@@ -100,8 +104,9 @@ def craft(
         seed: of the model's draws and the attack's noise.
         found: what `search` has given. It is then only clipped to the budget.
         progress: is told the share of the images that are done.
-        **feed: how the model is fed, as for `tfp_robust.audit`.
+        **feed: how the model is fed, and the `architecture` of a saved one of your own, as for `tfp_robust.audit`.
     """
+    labels = np.asarray(labels)
     predictor = predictor_of(predictor, images, labels, feed)
     gradient_free = Square() if threat.norm == "linf" else DirectSquare(queries=Square.queries)
     predictor.reseed(seed)
@@ -115,8 +120,8 @@ def craft(
         stuck = no_gradient[rows]
         if found is not None:
             made = threat.project(found[rows], x)
-        else:
-            made = np.array(x if stuck.all() else attack(predictor, x, y, threat, seed=batch_seed), np.float32)
+        else:  # a change in place must not pass for the clean image, nor reach the caller's array
+            made = np.array(x if stuck.all() else attack(predictor, x.copy(), y, threat, seed=batch_seed), np.float32)
         if stuck.any():
             made[stuck] = gradient_free(predictor, x[stuck], y[stuck], threat, seed=batch_seed)
         threat.check(made, x)

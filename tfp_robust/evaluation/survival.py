@@ -28,9 +28,9 @@ def survivors(
     On a random model an error may be luck, so there every budget attacks every image, and fresh draws judge it.
     This runs none of an audit's checks, so hidden gradients pass for robustness. The arguments are those of `craft`.
     """
-    threats = list(threats)
+    threats, labels = list(threats), np.asarray(labels)
     if len({threat.norm for threat in threats}) != 1:
         raise ValueError("give one or more threats, all in the same norm")
     model = predictor_of(predictor, images, labels, feed)
-    outcomes = evaluate(model, images, labels, threats, attacks={"attack": attack}, seed=seed)
+    outcomes = evaluate(model, images, labels, threats, attacks={type(attack).__name__: attack}, seed=seed)
     return np.stack([outcomes.worst(threat).correct for threat in threats])

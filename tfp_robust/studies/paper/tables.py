@@ -113,7 +113,7 @@ def training(results: Results) -> Table:
     caption = (
         f"Training on N = {models.train_images.iloc[0]:,} images of {results.title} for {recipe['epochs']} epochs. "
         f"The loss is the negative log likelihood per image (NLL) plus {recipe['kl_weight']:g} KL / N, in nats. "
-        "Posterior scales are quantiles over the random weights; they start at "
+        "Posterior scales are quantiles over the random weights; in the built-in models they start at "
         f"{results.settings['architecture']['initial_scale']:g} under a prior of scale 1. Times leave out tracing. "
         f"Validation uses {models.validation_images.iloc[0]:,} images and {models.validation_draws.iloc[0]} draws. "
         + results.sharing
