@@ -1,6 +1,5 @@
 import json
 import shutil
-import tomllib
 from pathlib import Path
 
 import pytest
@@ -95,17 +94,12 @@ def rebuilt(root, start, tmp_path_factory):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", PUBLISHED)
 def test_published_reports_follow_from_their_records_and_compile(root, rebuilt, compile_report, name):
-    def texts(base, *patterns):
-        paths = (path for pattern in patterns for path in (base / "reports" / name).glob(pattern))
-        return {path.name: path.read_text("utf-8") for path in paths}
+    def texts(base):
+        paths = (base / "reports" / name).rglob("*")
+        return {path.name: path.read_text("utf-8") for path in paths if path.suffix in (".tex", ".md", ".csv", ".toml")}
 
-    published = texts(root, "*.csv", "tables/*.tex")
-    assert "results.csv" in published
-    assert texts(rebuilt, "*.csv", "tables/*.tex") == published
-    new, old = (texts(base, "settings.toml", "README.md") for base in (rebuilt, root))
-    assert tomllib.loads(new["settings.toml"]).keys() >= tomllib.loads(old["settings.toml"]).keys()
-    findings = old["README.md"].partition("## Findings")[2].partition("\n## ")[0]
-    assert set(findings.splitlines()) <= set(new["README.md"].splitlines())
+    assert {"results.csv", "report.tex"} < set(texts(rebuilt))
+    assert texts(rebuilt) == texts(root)
     papers = {"published-gtsrb/paper": "(96.28)", "published-planesnet/paper": "(98.19)"}
     assert papers.get(name, "Set-up") in compile_report(rebuilt / "reports" / name)
 

@@ -73,10 +73,10 @@ def with_interval(estimate: tuple[float, float, float], form: str = ".1f") -> st
     return f"{signed(estimate[0], form)} [{low}, {high}]"
 
 
-def span(percentages: Iterable[float]) -> str:
+def span(percentages: Iterable[float], form: str = ".1f") -> str:
     """From the least to the greatest: "1.0 to 2.5 %"."""
     found = sorted(percentages)
-    return " to ".join(dict.fromkeys(f"{end:.1f}" for end in (found[0], found[-1]))) + " %"
+    return " to ".join(dict.fromkeys(format(end, form) for end in (found[0], found[-1]))) + " %"
 
 
 def listed(parts: list[str]) -> str:

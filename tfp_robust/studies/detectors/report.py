@@ -10,7 +10,7 @@ from tfp_robust.report.by_model import by_model
 from tfp_robust.report.document import Document, Outline
 from tfp_robust.report.outline import assemble, for_terminal, set_up
 from tfp_robust.report.table import Table
-from tfp_robust.report.text import NONE, listed, mean_of, with_interval
+from tfp_robust.report.text import NONE, listed, mean_of, span, with_interval
 from tfp_robust.studies.detectors import figures
 from tfp_robust.studies.detectors.results import CASES, Detectors, Subject
 
@@ -53,7 +53,7 @@ def _findings(results: Detectors) -> Iterator[str]:
         dearest = sorted(alarms, key=lambda s: -alarms[s].extra_l2)
         costs = [f"{alarms[s].extra_l2:z.0f} % ({results.models[s].label})" for s in dearest]
         yield (
-            f"On the alarms that were attacked with perfect knowledge, {min(evasions):.0f} to {max(evasions):.0f} % of "
+            f"On the alarms that were attacked with perfect knowledge, {span(evasions, '.0f')} of "
             "the rightly classified images are turned wrong unnoticed. That takes this much more L₂ distortion than a "
             f"bare error: {listed(costs)}."
         )
