@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BeforeValidator
 
 from tfp_robust.core.options import Option, items, options
+from tfp_robust.data.images import Resize
 
 MAX_SIDE = 1024
 """The largest height or width that a user's model is given, unless it declares more."""
@@ -107,6 +108,9 @@ class Feed:
         tuple[int, int] | None,
         BeforeValidator(_size),
         Option("N|HxW", "for a model that takes any size; without it, the images keep their own"),
+    ] = None
+    resize: Annotated[
+        Resize | None, Option("WAY", "bilinear, antialiased or nearest: how images were resized for the model")
     ] = None
     outputs: Annotated[
         Outputs | None, Option("KIND", "logits, probabilities or sigmoid, where the model does not show which it gives")

@@ -5,12 +5,14 @@ import math
 
 import numpy as np
 import tensorflow as tf
+from PIL import Image
 
 from tfp_robust.adapters.feed import Feed
 from tfp_robust.adapters.interface import Foreign
 from tfp_robust.adapters.opening import Model, undefended
 from tfp_robust.core.arrays import Array, batches, by_batch, collect
 from tfp_robust.core.predictor import Predictor
+from tfp_robust.data.images import Resize
 from tfp_robust.errors import InputError
 from tfp_robust.models import TrainedModel
 
@@ -63,7 +65,7 @@ def size_text(shape: Shape) -> str:
     return f"{shape[0]}x{shape[1]}"
 
 
-def fit(images: Array, shape: Shape) -> Array:
+def fit(images: Array, shape: Shape, resize: Resize = "antialiased") -> Array:
     """The images at that size and in those colours. This comes before any attack, so ε is in the model's pixels."""
     height, width, channels = (wanted or found for wanted, found in zip(shape, images.shape[1:], strict=True))
     if (height, width, channels) == images.shape[1:]:
@@ -73,12 +75,21 @@ def fit(images: Array, shape: Shape) -> Array:
 
     def fitted(batch: np.ndarray) -> np.ndarray:
         if (height, width) != batch.shape[1:3]:
-            batch = tf.image.resize(batch, [height, width], antialias=True).numpy()
+            batch = _resized(batch, height, width, resize)
         if channels != batch.shape[3]:
             batch = batch @ LUMA if channels == 1 else batch.repeat(3, axis=3)
         return batch.clip(0, 1)
 
     return collect((fitted(images[rows]) for rows in batches(images)), like=images)
+
+
+def _resized(batch: np.ndarray, height: int, width: int, resize: Resize) -> np.ndarray:
+    if resize != "nearest":
+        return tf.image.resize(batch, [height, width], antialias=resize == "antialiased").numpy()
+    # Where two pixels are equally near, TensorFlow may take another than Pillow, which Keras's `load_img` calls.
+    places = np.arange(batch.shape[1] * batch.shape[2], dtype=np.int32).reshape(batch.shape[1:3])
+    nearest = np.asarray(Image.fromarray(places).resize((width, height), Image.Resampling.NEAREST))
+    return batch.reshape(len(batch), -1, batch.shape[3])[:, nearest]
 
 
 def canonical_order(images: Array, labels: np.ndarray | None = None) -> np.ndarray:

@@ -79,32 +79,18 @@ def adapt(
     The first four arguments are those of `as_predictor`. Give all the labelled images that are at hand. `names` has
     the name of each label, if labels are more than numbers. With `graph`, the predictor can be saved.
     """
-    prepare_devices()
     model = open_model(model)
-    bare = undefended(model)
-    _check_feed(model, feed, images)
-    runnable = (
-        _outside(bare, images, labels, feed, graph) if isinstance(bare, Foreign) else _inside(bare, images, labels)
-    )
-    own, count = class_names(model), _class_count(runnable.predictor, images, None if names else labels)
-    orders = known_orders(count, names, own, feed.classes)
-    if labels.ndim > 1:
-        orders = {"that of the masks": np.arange(count)}
-
-    random = runnable.predictor.varies(images)
-    _defended(model, runnable.predictor, images)  # a faulty defense must not be taken for a wrong feeding
-    rows = canonical_order(images, labels if labels.ndim == 1 else None)[:ORDER_IMAGES]
-    probe = Probe(runnable.logits, take(images, rows), labels[rows], orders, NOISY_CALLS if random else 1)
+    runnable, probe = _probed(model, images, labels, feed, names, graph)
     if not feed.trust_feeding and not is_ours(model):
         _refuse_misfeeding(model, probe, feed, names)
     trial = probe.trial(feed, any_order=not feed.trust_feeding)
     misfeeding.refuse_misordering(probe, trial, names)
 
-    known = feed.classes or own
+    known = feed.classes or class_names(model)
     classes = tuple(known[output] for output in trial.order) if known else None
     meant = runnable.predictor.facts.random if feed.random is None else feed.random
     facts = replace(runnable.predictor.facts, shape=images.shape[1:], classes=classes, random=meant)
-    predictor = predictors.rearranged(runnable.predictor, trial.order, facts, random)
+    predictor = predictors.rearranged(runnable.predictor, trial.order, facts, probe.calls > 1)
     vouched = "; the user vouches for it, so no other was tried" if feed.trust_feeding else ""
     audited = {
         "Fingerprint": predictor.facts.fingerprint or "none, as the model is a Python object",
@@ -114,6 +100,31 @@ def adapt(
         "Class order": f"{'as given, ' if feed.classes else ''}{trial.known_order}{vouched}",
     }
     return Adapted(_defended(model, predictor, images), audited)
+
+
+def probe_of(model: Model, images: Array, labels: np.ndarray, feed: Feed, names: Names | None) -> Probe:
+    """The model without its defenses, ready to be tried on the `images`. The arguments are those of `adapt`."""
+    return _probed(model, images, labels, feed, names, graph=False)[1]
+
+
+def _probed(
+    model: Model, images: Array, labels: np.ndarray, feed: Feed, names: Names | None, graph: bool
+) -> tuple[_Runnable, Probe]:
+    prepare_devices()
+    bare = undefended(model)
+    _check_feed(model, feed, images)
+    runnable = (
+        _outside(bare, images, labels, feed, graph) if isinstance(bare, Foreign) else _inside(bare, images, labels)
+    )
+    count = _class_count(runnable.predictor, images, None if names else labels)
+    orders = known_orders(count, names, class_names(model), feed.classes)
+    if labels.ndim > 1:
+        orders = {"that of the masks": np.arange(count)}
+
+    random = runnable.predictor.varies(images)
+    _defended(model, runnable.predictor, images)  # a faulty defense must not be taken for a wrong feeding
+    rows = canonical_order(images, labels if labels.ndim == 1 else None)[:ORDER_IMAGES]
+    return runnable, Probe(runnable.logits, take(images, rows), labels[rows], orders, NOISY_CALLS if random else 1)
 
 
 def _check_feed(model: Model, feed: Feed, images: Array) -> None:

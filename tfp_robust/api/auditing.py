@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from tfp_robust import catalog
 from tfp_robust.adapters.feed import Feed
 from tfp_robust.adapters.opening import Model, default_name, defenses_of, open_model, plain_name
+from tfp_robust.adapters.resizing import choose_resizing
 from tfp_robust.adapters.sizing import canonical_order
 from tfp_robust.core.options import names
 from tfp_robust.core.options import options as declared
@@ -60,7 +61,7 @@ def audit(
         validation: other clean images, to set the alarm's thresholds. By default `images` set them.
         name: the model's name in tables and figures.
         **options: fields of `Feed`, which describe the model: `input_range`, `mean`, `std`, `channels`, `image_size`,
-            `outputs`, `classes`, `random` and `trust_feeding`. Also fields of `Plan`, such as `epsilons`,
+            `resize`, `outputs`, `classes`, `random` and `trust_feeding`. Also fields of `Plan`, such as `epsilons`,
             `l2_epsilons`, `steps` and `draws`. Budgets are in [0, 1] units, whatever the model takes.
     """
     with explained():
@@ -78,7 +79,8 @@ def audit(
         perturbations={kind: own_code.make("perturbation", kind) for kind in chosen.perturbations},
     )
     methods = {attack: own_code.make("attack", attack) for attack in chosen.attacks}
-    subject, evidence = prepare(model, evidence, plan, feed, surrogate, methods)
+    resizing = choose_resizing(model, lambda rows, way: pictures[rows], truth, feed)
+    subject, evidence = prepare(model, evidence, plan, feed, surrogate, methods, resizing=resizing)
     with Progress() as progress, progress.job(f"Auditing {name}") as update:
         tables = examine(name, subject.predictor, evidence, plan, update)
     settings = {"dataset": "images", **asdict(plan), **asdict(chosen), **asdict(feed), **defenses_of(model)}

@@ -12,6 +12,7 @@ from tensorflow.python.eager import context
 
 from tfp_robust.adapters.feed import Feed
 from tfp_robust.adapters.opening import default_name, defenses_of
+from tfp_robust.adapters.resizing import choose_resizing
 from tfp_robust.adapters.sizing import fit, input_shape
 from tfp_robust.adapters.target import adapt
 from tfp_robust.api.auditing import opened
@@ -36,7 +37,8 @@ def export(
         plan, feed = Plan(draws=draws), Feed(**feeding)
     with _unseeded():
         subject, given, truth = opened(model, images, labels)
-        pictures = fit(given, input_shape(subject, feed))
+        resizing = choose_resizing(subject, lambda rows, way: given[rows], truth, feed)
+        pictures = fit(given, input_shape(subject, feed), resizing.way)
         predictor = adapt(subject, pictures, truth, feed, graph=True).predictor
         with blamed_on("the model cannot be saved as a graph", ": it must use TensorFlow's operations alone"):
             deployed, bare = predictor.with_draws(plan.draws), predictor.facts.undefended or predictor

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from tfp_robust.core.arrays import Array, Lazy, batches, spill, take
-from tfp_robust.data.images import Originals, in_memory
+from tfp_robust.data.images import Originals, Resize, in_memory
 from tfp_robust.errors import InputError
 from tfp_robust.files import digest, digest_arrays
 
@@ -160,18 +160,18 @@ class Dataset:
         heights, widths = zip(*self.originals.sizes(split.ids.tolist()), strict=True)
         return median_high(heights), median_high(widths)
 
-    def images_at(self, split: Split, size: int | tuple[int, int]) -> Array:
+    def images_at(self, split: Split, size: int | tuple[int, int], resize: Resize = "antialiased") -> Array:
         """The split's images as uint8 `[n, height, width, 3]`, where `size` is a side or `(height, width)`.
 
         They are read from the source again, so that a large model needs no large copy of the whole set.
         """
         height, width = np.broadcast_to(size, 2).tolist()
-        if (height, width) == split.pixels.shape[1:3]:
+        if (height, width) == split.pixels.shape[1:3] and resize == "antialiased":
             return split.pixels
         ids = split.ids.tolist()
         check_size(f"the {self.name} data", len(ids), (height, width))
         originals = self.originals or Originals(lambda: zip(ids, map(in_memory, split.images, ids), strict=True))
-        return originals.read(ids, (height, width))
+        return originals.read(ids, (height, width), resize)
 
     @cached_property
     def fingerprint(self) -> str:

@@ -13,6 +13,7 @@ from tfp_robust import catalog
 from tfp_robust.adapters.feed import MAX_SIDE
 from tfp_robust.adapters.misfeeding import MOST_IMAGES
 from tfp_robust.adapters.opening import Model, class_names, open_model, plain_name, trained_here
+from tfp_robust.adapters.resizing import choose_resizing
 from tfp_robust.adapters.sizing import input_shape, size_text
 from tfp_robust.adapters.target import Adapted
 from tfp_robust.core.arrays import Array
@@ -108,7 +109,10 @@ def _open(settings: OwnModelSettings, data: Dataset, progress: Progress) -> _Aud
     plan, pool = settings.plan(repeat), data.test.sample(None, repeat.seed("attacked images"))
 
     size = _size(input_shape(model, feed), data, pool)
-    most, read = max(MAX_PIXELS // (size[0] * size[1]), 1), partial(data.images_at, size=size)
+    resizing = choose_resizing(
+        model, lambda rows, way: to_unit(data.images_at(pool.take(rows), size, way)), pool.labels, feed, data.classes
+    )
+    most, read = max(MAX_PIXELS // (size[0] * size[1]), 1), partial(data.images_at, size=size, resize=resizing.way)
     validation: Split | None
     if trained_here(model) and len(data.validation.labels):
         attacked, scored, validation = repeat.attacked, repeat.scored.sample(most, 0), repeat.validation.sample(most, 0)
@@ -120,7 +124,7 @@ def _open(settings: OwnModelSettings, data: Dataset, progress: Progress) -> _Aud
     attacks = {attack: settings.method(attack) for attack in settings.attacks}
     evidence = evidence_of(settings, attacked, scored, validation, read)
     subject, evidence = prepare(
-        model, evidence, plan, feed, settings.surrogate, attacks, names=data.classes, at_hand=at_hand
+        model, evidence, plan, feed, settings.surrogate, attacks, resizing=resizing, names=data.classes, at_hand=at_hand
     )
     images = data.fingerprint, digest_arrays(evidence.images)
     code = catalog.code_key(settings.architecture or "")

@@ -11,6 +11,7 @@ from tfp_robust import catalog
 from tfp_robust.adapters.class_order import Names
 from tfp_robust.adapters.feed import Feed
 from tfp_robust.adapters.opening import Model, class_names, is_ours, open_model
+from tfp_robust.adapters.resizing import Resizing
 from tfp_robust.adapters.sizing import fit, input_shape
 from tfp_robust.adapters.target import Adapted, adapt
 from tfp_robust.attacks import Attack, DirectSquare, Square, Threat
@@ -33,6 +34,7 @@ def prepare(
     surrogate: Any,
     attacks: Mapping[str, Attack],
     *,
+    resizing: Resizing,
     names: Names | None = None,
     at_hand: tuple[Array, np.ndarray] | None = None,
 ) -> tuple[Adapted, Evidence]:
@@ -46,14 +48,16 @@ def prepare(
         surrogate: the model that attacks are transferred from. By default it is a defended model without its defenses.
         attacks: by name. A built-in one is transferred if there is a model to make it on. Any other attacks the model
             itself, apart from `catalog.TRANSFERRED`, which are there to test the suite and are weaker than it.
+        resizing: how the images are, or already were, brought to the model's size.
         names: the name of each label, if labels are more than numbers.
         at_hand: images and labels to probe the models on, if there are more than the scored ones.
     """
-    shape = input_shape(model, feed)
-    images, scored = fit(evidence.images, shape), (fit(evidence.scored[0], shape), evidence.scored[1])
-    validation = None if evidence.validation is None else fit(evidence.validation, shape)
-    probed = scored if at_hand is None else (fit(at_hand[0], shape), at_hand[1])
+    sized = partial(fit, shape=input_shape(model, feed), resize=resizing.way)
+    images, scored = sized(evidence.images), (sized(evidence.scored[0]), evidence.scored[1])
+    validation = None if evidence.validation is None else sized(evidence.validation)
+    probed = scored if at_hand is None else (sized(at_hand[0]), at_hand[1])
     subject = adapt(model, *probed, feed, names)
+    subject = replace(subject, audited=subject.audited | resizing.audited)
     source, called = subject.predictor.facts.undefended, "undefended"
     if surrogate is not None:
         other = _surrogate(open_model(surrogate), *probed, feed, names)
