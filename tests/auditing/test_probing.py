@@ -311,6 +311,32 @@ def test_equalization_is_named_and_the_way_round_works():
     assert np.mean(predictor.predict(images)["label"] == labels) > 0.95
 
 
+def centred_model(digits, background):
+    """A model that was trained with the mean image subtracted, its test images, and that mean image."""
+    pattern = np.random.default_rng(0).random((8, 8, 3), np.float32)
+    train, images = (
+        (1 - background) * to_unit(split.images) + background * pattern for split in (digits.train, digits.test)
+    )
+    mean = train.mean(axis=0)
+    fitted = LogisticRegression(C=0.1).fit((train - mean).reshape(-1, 192), digits.train.labels)
+    return lambda inputs: fitted.decision_function(np.reshape(inputs, (-1, 192))), images, mean
+
+
+@pytest.mark.parametrize("given", [{}, {"input_range": (-1, 1)}])
+def test_a_mean_image_is_named_and_the_way_round_works(digits, given):
+    (model, images, mean), labels = centred_model(digits, background=0.6), digits.test.labels
+    with pytest.raises(InputError, match=r"mean image is subtracted. Pass tfp_robust.audit a callable"):
+        adapt(model, images, labels, Feed(**given))
+    predictor = adapt(lambda inputs: model(inputs - mean), images, labels, Feed()).predictor
+    np.testing.assert_array_equal(predictor.predict(images)["label"], model(images - mean).argmax(axis=1))
+
+
+def test_a_mean_image_is_named_beside_a_range_that_fits_as_well(digits):
+    model, images, _ = centred_model(digits, background=0)
+    with pytest.raises(InputError, match=r"--input-range -1,1 .*about as well with .*a mean image subtracted"):
+        adapt(model, images, digits.test.labels, Feed())
+
+
 def test_the_user_may_vouch_for_the_feeding_and_the_record_says_so(linear):
     found = adapted(lambda inputs: linear(inputs / 255), linear, trust_feeding=True)
     assert "vouches" in found.audited["Feeding"]

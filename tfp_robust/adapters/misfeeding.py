@@ -11,7 +11,14 @@ import numpy as np
 from tfp_robust.adapters.calling import preprocess
 from tfp_robust.adapters.class_order import Names, classes_option
 from tfp_robust.adapters.feed import Feed
-from tfp_robust.adapters.normalization import PER_IMAGE, fitted_feed, is_plausible, standardizing_feeds, usual_feeds
+from tfp_robust.adapters.normalization import (
+    PER_IMAGE,
+    fitted_feed,
+    is_plausible,
+    scaling_feeds,
+    standardizing_feeds,
+    usual_feeds,
+)
 from tfp_robust.adapters.trials import Bar, Probe, Trial
 from tfp_robust.errors import InputError
 
@@ -25,6 +32,8 @@ MOST_RIVALS = 4
 USUAL = Bar(share=0.15, accuracy=0.03, loss=0.05)
 ESTIMATED = Bar(share=0.22, accuracy=0.06, loss=0.1)
 """A feed that is made from the images has more to prove: it gains a briefly trained model a few points too."""
+CENTRED = Bar(share=0.22, accuracy=0.03, loss=0.05)
+"""Subtracting a mean image gains less, since a range such as -1 to 1 does most of the same."""
 SWAPPED = Bar(share=0.15, accuracy=0.01, loss=0.02)
 """The other order of channels has least to prove: unlike more contrast, it does not help a rightly fed model."""
 ANY_GAIN = Bar(share=0.0, accuracy=0.0, loss=0.02)
@@ -33,6 +42,7 @@ LEAST_MARGIN, MOST_MARGIN, WRONG_SCALE = 0.5, 60.0, 16
 OVERCONFIDENT = 1.5
 """A model that was trained on 0 to 255 is overconfident: fed rightly, its plain loss may be higher by this factor."""
 
+MEAN_IMAGE = "the images' mean image is subtracted"
 VOUCH = "If it is right as it is, say so with --trust-feeding (in Python, trust_feeding=True)"
 
 
@@ -42,7 +52,7 @@ class Suspect(NamedTuple):
     trial: Trial
     bar: Bar
     probe: Probe  # whose images have been through the `step`
-    step: str | None = None  # a key of `PER_IMAGE`
+    step: str | None = None  # `MEAN_IMAGE`, or a key of `PER_IMAGE`
 
 
 def advice(probe: Probe, feed: Feed, names: Names | None) -> str | None:
@@ -97,12 +107,17 @@ def _suspects(probe: Probe, given: Trial, screened_images: int) -> Iterator[Susp
     for trial in _ranked(probe, (trial.feed for trial in standardizing[:2])):
         yield Suspect(trial, ESTIMATED, probe)
     to_beat = few.trial(given.feed)
-    for step, change in PER_IMAGE.items():
-        feeds = [given.feed, Feed(channels=given.feed.channels), *(trial.feed for trial in usual[:1])]
+    likely = [given.feed, Feed(channels=given.feed.channels), *(trial.feed for trial in usual[:1])]
+    steps = [(step, change, likely, ESTIMATED) for step, change in PER_IMAGE.items()]
+    if probe.labels.ndim == 1:
+        # Leaving each image out of its own mean would only scale the result by n / (n - 1).
+        mean = np.mean(probe.images, axis=0)
+        steps.append((MEAN_IMAGE, lambda batch: batch - mean, scaling_feeds(given.feed, images.shape[3]), CENTRED))
+    for step, change, feeds, bar in steps:
         for screened in _ranked(few.changed(change), feeds)[:1]:
             if _misfit(screened) < _misfit(to_beat):
                 changed = probe.changed(change)
-                yield from (Suspect(trial, ESTIMATED, changed, step) for trial in _ranked(changed, [screened.feed]))
+                yield from (Suspect(trial, bar, changed, step) for trial in _ranked(changed, [screened.feed]))
 
 
 def _ranked(probe: Probe, feeds: Iterable[Feed]) -> list[Trial]:
@@ -146,6 +161,8 @@ def _far_better(suspect: Suspect, given: Trial) -> bool:
         return True
     if bar == USUAL and _differ_in_channels_alone(trial.feed, given.feed):
         bar = SWAPPED
+    if suspect.step == MEAN_IMAGE and trial.right.sum() <= given.right.sum():
+        return False  # it also lowers the loss of a rightly fed model that leans towards a class
     # Leaning towards the commonest class is no better feeding.
     no_worse = trial.balanced_accuracy >= given.balanced_accuracy
     return no_worse and (trial.more_accurate(given, bar) or trial.more_likely(given, bar))
@@ -200,16 +217,13 @@ def _holds_without_noise(suspect: Suspect, probe: Probe, feed: Feed) -> bool:
 
 def _rivals(best: Suspect, fitting: list[Suspect]) -> str:
     """A sentence on the feedings that the images cannot tell from the `best`, since each gives other figures."""
-    rivals = [
-        f"({rival.trial.feed.described})"
-        for rival in fitting
-        if rival is not best and not rival.step and not best.trial.more_likely(rival.trial, ANY_GAIN)
-    ]
+    close = [rival for rival in fitting if rival is not best and not best.trial.more_likely(rival.trial, ANY_GAIN)]
+    rivals = [f"({rival.trial.feed.described})" for rival in close if not rival.step][:MOST_RIVALS]
+    if any(rival.step == MEAN_IMAGE for rival in close):
+        rivals.append("a mean image subtracted, which needs a callable that does so")
     if not rivals:
         return ""
-    return (
-        f". Look up how it was trained, since these images fit about as well with {' or '.join(rivals[:MOST_RIVALS])}"
-    )
+    return f". Look up how it was trained, since these images fit about as well with {' or '.join(rivals)}"
 
 
 def _worded(suspect: Suspect, given: Trial, names: Names | None) -> str:
@@ -220,6 +234,9 @@ def _worded(suspect: Suspect, given: Trial, names: Names | None) -> str:
         changes.append(f"with {classes_option(trial.order, names)}")
     if suspect.step:
         changes.append(f"if {suspect.step}")
+    if suspect.step == MEAN_IMAGE:
+        note = "Pass tfp_robust.audit a callable that first subtracts the mean image of the training set"
+    elif suspect.step:
         note = (
             "Pass tfp_robust.audit a callable that does so first; tfp_robust.defenses.straight_through gives that step "
             "a gradient"

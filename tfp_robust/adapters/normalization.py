@@ -43,6 +43,12 @@ def standardizing_feeds(given: Feed, images: np.ndarray) -> Iterator[Feed]:
         yield Feed(input_range=(0.0, 255.0), mean=_rounded(255 * mean), channels=order)
 
 
+def scaling_feeds(given: Feed, channels: int) -> list[Feed]:
+    """The ranges that keep zero at zero, for images that are already centred, in each order of that many `channels`."""
+    orders = _channel_orders(given, channels)
+    return [Feed(input_range=(low, high), channels=order) for order in orders for low, high in RANGES if low == 0]
+
+
 def _channel_orders(given: Feed, channels: int) -> list:
     return list(dict.fromkeys([given.channels, "rgb", "bgr"])) if channels == 3 else [given.channels]
 
