@@ -94,6 +94,14 @@ def test_other_containers_and_dark_sources_of_known_range(tmp_path, write, pixel
     np.testing.assert_array_equal(found, np.broadcast_to(pixels, PIXELS.shape))
 
 
+@pytest.mark.parametrize("bits", [9, 11, 13, 15])
+def test_an_odd_depth_counts_only_if_the_data_reaches_its_white(tmp_path, bits):
+    for samples in (PIXELS << (bits - 8), stretched(PIXELS, 2**bits - 1)):
+        np.testing.assert_array_equal(decoded(tmp_path, png, samples), PIXELS)
+    for dark in (np.minimum(PIXELS, 127), np.minimum(PIXELS, 128)):
+        np.testing.assert_array_equal(decoded(tmp_path, png, dark << (bits + 1 - 8)), dark)
+
+
 def with_hot_pixel():
     samples = PIXELS * 16
     samples[2, 0, 0, 0] = 65535

@@ -16,6 +16,8 @@ from tfp_robust.data.sources import File, opened
 from tfp_robust.errors import InputError
 
 DEPTHS = (8, 10, 12, 14, 16)
+ODD_DEPTHS = (9, 11, 13, 15)
+"""These are rare and look like dark data of one more bit, so they count only if the highest value is their white."""
 LOWEST_PEAK = 32
 """Values that all stay below this are counts or levels of some other scale."""
 NEARLY_BLACK = 1 / 16
@@ -102,7 +104,7 @@ def _decoded_as(file: File, layout: str) -> np.ndarray:
 
 
 def bit_depth(files: Iterable[File]) -> int:
-    """The fewest of `DEPTHS` that hold every colour sample of the deep images among `files`."""
+    """The fewest of `DEPTHS` that hold every colour sample of the deep images among `files`, or one of `ODD_DEPTHS`."""
     peak, brightest, step, highlights = 0, "", 0, []
     for file in files:
         if (samples := deep_samples(file)) is None:
@@ -116,6 +118,8 @@ def bit_depth(files: Iterable[File]) -> int:
     if step % 257 == 0:  # 8 bits stretched to 16, however dark
         return 16
     bits = next(bits for bits in DEPTHS if peak <= 2**bits)  # some scale white to 4,096 instead of 4,095
+    if bits - 1 in ODD_DEPTHS and peak >> (bits - 1 - 8) == 255:
+        bits -= 1
     if peak < LOWEST_PEAK or np.mean(np.less(highlights, NEARLY_BLACK * 2**bits)) > MOST_NEARLY_BLACK:
         raise InputError(
             f"cannot tell the images' bit depth: the highest value is {peak:,}, in {brightest}, and with {bits} bits "
