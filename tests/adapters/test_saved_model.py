@@ -157,6 +157,14 @@ def test_augmentation_that_was_saved_switched_on_is_judged_only_on_request(tmp_p
     np.testing.assert_allclose(as_predictor(off, IMAGES, labels)(IMAGES)[0], LOGITS, atol=1e-4)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(("kind", "amount"), [("RandomFlip", "horizontal"), ("RandomRotation", 0.1)])
+def test_a_renamed_augmentation_layer_is_known_by_its_operations(tmp_path, kind, amount):
+    model = sequential(keras, getattr(keras.layers, kind)(amount, name="jiggle"), *head(keras))
+    with pytest.raises(InputError, match="augmentation layer jiggle"):
+        as_predictor(saved(model, tmp_path / "model"), IMAGES, LOGITS.argmax(axis=1))
+
+
 def test_a_signature_for_encoded_images_is_named(tmp_path):
     with pytest.raises(InputError, match="takes string inputs"):
         read(module(tmp_path, first=tf.strings.to_number, dtype=tf.string))

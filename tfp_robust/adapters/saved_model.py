@@ -29,6 +29,8 @@ AUGMENTATION = re.compile(
     r"|rand_augment|aug_mix|cut_mix|mix_up|solarization)(?:_\d+)*/"
 )
 """The names that Keras gives its augmentation layers, as they show in the names of a graph's operations."""
+AUGMENTING = re.compile(r"ReverseV2|ImageProjectiveTransformV\d")
+"""The operations that flip an image, and that rotate, shift, shear or zoom it. They show a layer that was renamed."""
 
 
 def recognizes(path: Path) -> bool:
@@ -88,9 +90,14 @@ def _serving(folder: Path) -> Foreign:
 
 def _augmentation(graph: tf.compat.v1.GraphDef) -> str | None:
     """The name of an augmentation layer that draws random numbers in the `graph`."""
-    for node in [*graph.node, *(node for function in graph.library.function for node in function.node_def)]:
-        if "Random" in node.op and (layer := AUGMENTATION.search(node.name)):
+    nodes = [*graph.node, *(node for function in graph.library.function for node in function.node_def)]
+    random = [node.name for node in nodes if "Random" in node.op]
+    for name in random:
+        if layer := AUGMENTATION.search(name):
             return layer[1]
+    for scope in (node.name.rpartition("/")[0] for node in nodes if AUGMENTING.fullmatch(node.op)):
+        if any(name.startswith(f"{scope}/") for name in random):
+            return scope.rpartition("/")[2]
     return None
 
 
