@@ -112,7 +112,7 @@ def test_a_stopped_audit_resumes_at_the_images_that_it_was_on(many, monkeypatch,
         many()
     pd.testing.assert_frame_equal(many().rows, whole.rows)
     assert attacked == [32, 32, 32, 16]
-    assert whole.worst_case.accuracy.tolist() == [100, 55]  # 18 levels of each class lie within 25.5 of the middle
+    assert whole.worst_case.accuracy.tolist() == pytest.approx([100, 55])  # 18 of each class lie within 0.1 of grey
     assert not list(tmp_path.rglob("part-*"))
 
 

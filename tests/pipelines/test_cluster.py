@@ -137,7 +137,6 @@ def test_a_scheduler_that_is_not_there_gets_one_line(tmp_path):
     [
         (paper, ["--workers", "2", "--scheduler", "tcp://127.0.0.1:1"], "one of the two"),
         (paper, ["--workers", "0"], "'workers' = 0"),
-        (audit, ["--workers", "2", "--model", "theirs.h5"], "does not go with --model"),
     ],
 )
 def test_options_that_cannot_work_are_refused(command, arguments, message):

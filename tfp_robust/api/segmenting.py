@@ -93,7 +93,9 @@ def score_segmenter(
     truth = _masks(masks, frames.shape[:3], void)
     if feed.image_size:
         truth = _resized(truth, feed.image_size)
-    frames = np.asarray(fit(frames, (*truth.shape[1:], 1 if feed.channels == "grey" else None)))
+    frames = np.asarray(
+        fit(frames, (*truth.shape[1:], 1 if feed.channels == "grey" else None), feed.resize or "antialiased")
+    )
     subject = adapt(model, frames, truth, feed)
     effort = Plan(epsilons=plan.epsilons, steps=plan.steps, draws=plan.draws, gradient_draws=plan.draws, seed=plan.seed)
     methods = {attack: own_code.make("attack", attack) for attack in plan.attacks}
