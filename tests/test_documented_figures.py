@@ -88,13 +88,15 @@ def test_the_readmes_finding_is_the_published_one(root):
 
 def test_the_documented_comparison_is_the_published_one(root):
     rows = pd.read_csv(root / "reports/published-gtsrb/strength.csv")
-    first = Audit.read(root / "reports/published-gtsrb/audit").worst_case.query("repeat == 0")
-    assert len(rows) == 6
+    assert len(rows) == 12
     for row in rows.itertuples():
-        steps = round(row.epsilon * 255)
-        (ours,) = first.accuracy[(first.model == row.model) & (first.epsilon == steps / 255)]
-        line = f"| `{row.model}` | {steps}/255 | {ours:.1f} | {row.art_apgd:.1f} | {row.foolbox_pgd:.1f} |"
-        assert line in (root / "docs/audit-methods.md").read_text("utf-8")
+        budget = f"L∞ {row.epsilon * 255:.0f}/255" if row.norm == "linf" else f"L2 {row.epsilon:g}"
+        cells = (f"{cell:.1f}" for cell in (row.clean, row.ours, row.autoattack, row.triage, row.every_draw))
+        assert f"| `{row.model}` | {budget} | {' | '.join(cells)} |" in (root / "docs/audit-methods.md").read_text(
+            "utf-8"
+        )
+    deterministic = rows[~rows.model.isin(["bnn-flipout", "cnn+resize-pad"])]
+    assert (deterministic.ours <= deterministic[["autoattack", "triage", "every_draw"]].min(axis=1)).all()
 
 
 def test_the_documented_speed_is_the_published_one_and_cost_no_strength(root):
