@@ -50,7 +50,7 @@ class GradientAscent(ResumableAttack):
     ) -> tuple[np.ndarray, np.ndarray]:
         noisy, goal = predictor.varies(points), threat.goal
         optimizer = self.optimizer(points, attempts.budgets, noisy=noisy)
-        remaining = Remaining(len(points), noisy=noisy and predictor.draws(points) == 1)  # or the gap allows for luck
+        remaining = Remaining(len(points), noisy=noisy)
         best, best_gaps = points.copy(), np.full(len(points), np.inf)
 
         def observe(gaps: np.ndarray) -> None:

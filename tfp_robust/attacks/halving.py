@@ -139,9 +139,8 @@ class Halving:
     def _attack(self, rows: np.ndarray, this: Round, *, last: bool) -> np.ndarray:
         """One run at each image's budget. Gives the attempts of the images that fell to it."""
         threat = self.threats[self.levels[self.image[rows]].max()]
-        for batch in (
-            rows[part] for part in batches(np.broadcast_to(self.images[0], (len(rows), *self.images.shape[1:])))
-        ):
+        shaped = np.broadcast_to(self.images[0], (len(rows), *self.images.shape[1:]))
+        for batch in (rows[part] for part in batches(shaped)):
             attempts = self._attempts(batch)
             start = threat.project(self.points[batch], attempts.images, attempts.budgets)
             self.points[batch], self.gaps[batch] = self.schedule.attack.improve(

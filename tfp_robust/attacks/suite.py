@@ -35,7 +35,6 @@ FEW_DRAWS = 3
 RIVAL_ROUNDS = ((0.0, 20), (0.08, 8), (0.25, 4), (0.8, 3), (2.0, 1))
 """For each round of the targeted attack: its steps as a multiple of the plan's, and the rivals that an image keeps."""
 
-
 LIKELIEST_ROUND = ((0.1, 1),)
 """Comes first, and finds about the smallest budget that breaks each image."""
 
