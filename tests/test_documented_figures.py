@@ -76,10 +76,10 @@ def test_the_readmes_finding_is_the_published_one(root):
     alarms = pd.concat(audit.alarm for audit in audits).query("condition == 'adaptive' and model in @bayesian")
     caught = alarms.groupby(["dataset", "model", "score"]).detection.mean()
     ratios = Benchmark.read(root / "reports/published-speed/benchmark").rows.set_index("task").ratio.round()
-    assert ratios["pgd-verdict"] == 8  # "an eighth"
     for phrase in (
         f"keeps more than {max(kept):.1f} %",
-        f"a {ratios['bnn-gradient']:.0f}th of Foolbox's",
+        f"{ratios['audit-standard']:.0f} times faster than AutoAttack",
+        f"{ratios['bnn-gradient']:.0f} times faster than Foolbox's",
         f"at most {caught.max():.1f} %",
         f"CNN keeps {left['cnn-adv']:.1f} % and the BNN {left['bnn-flipout-adv']:.1f} %",
     ):
@@ -102,10 +102,10 @@ def test_the_documented_comparison_is_the_published_one(root):
 def test_the_documented_speed_is_the_published_one_and_cost_no_strength(root):
     folder, page = root / "reports/published-speed", (root / "docs/speed.md").read_text("utf-8")
     rows = Benchmark.read(folder / "benchmark").rows.set_index("task")
-    assert list(rows.index) == [task for task in TASKS if task in rows.index]
+    assert list(rows.index) == list(TASKS)
     for task, row in rows.iterrows():
         assert f"| `{task}` | {row.peer} | {row.ratio:.2f} |" in page
-    attacks = rows.drop(["bnn-predict", "fbnn-train"])
+    attacks = rows.drop(["bnn-predict", "fbnn-train", "fbnn-train-bfloat16"])
     assert (attacks.ours_quality <= attacks.peer_quality * (1 + 0.002 * (attacks.measure == "median_l2"))).all()
     for row in pd.read_csv(folder / "scale.csv").itertuples():
         seconds = "" if row.case == "data" else f" {row.seconds}"
