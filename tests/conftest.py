@@ -132,7 +132,10 @@ def start():
     """Start Python with these arguments in a new process, as a user would from the checkout."""
 
     def start(*arguments):
-        environment = {key: value for key, value in os.environ.items() if not key.startswith("TF_")}
+        # TensorFlow's log level is left out, as in a fresh shell. Its thread counts stay, since results depend on them.
+        environment = {
+            key: value for key, value in os.environ.items() if not key.startswith("TF_") or key.endswith("_THREADS")
+        }
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
         return subprocess.Popen([sys.executable, *map(str, arguments)], cwd=ROOT, env=environment, text=True, **pipes)
 
