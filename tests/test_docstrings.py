@@ -16,11 +16,20 @@ def undocumented(cls):
             yield f"{cls.__module__}.{cls.__name__}.{name}"
 
 
+def importable():
+    """Every module, but those that need an extra which is not installed."""
+    for found in walk_packages(tfp_robust.__path__, "tfp_robust."):
+        try:
+            yield import_module(found.name)
+        except ModuleNotFoundError as error:
+            if error.name.startswith("tfp_robust"):
+                raise
+
+
 def test_every_public_method_has_or_inherits_a_docstring():
-    modules = [import_module(found.name) for found in walk_packages(tfp_robust.__path__, "tfp_robust.")]
     classes = [
         cls
-        for module in modules
+        for module in importable()
         for name, cls in inspect.getmembers(module, inspect.isclass)
         if cls.__module__ == module.__name__ and not name.startswith("_")
     ]

@@ -86,5 +86,7 @@ def test_help_gives_the_defaults_of_each_preset(settings_of, capsys):
 
 @pytest.mark.parametrize("path", STORED, ids=lambda path: "/".join(path.parts[-3:-1]))
 def test_published_settings_are_still_read(settings_of, path):
+    if path.parent.name == "benchmark":  # it names the races against AutoAttack
+        pytest.importorskip("pyautoattack")
     settings = settings_of(f"{path.parent.name} --config {shlex.quote(str(path))}")
     assert settings.spelled_out().keys() >= tomllib.loads(path.read_text("utf-8")).keys()
