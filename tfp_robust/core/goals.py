@@ -1,4 +1,4 @@
-"""What an attacker wants: any error, wrong pixels, or an error that stays under an alarm."""
+"""What an attacker wants: any error, a chosen class, wrong pixels, or an error that stays under an alarm."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -32,11 +32,14 @@ class Goal:
         If the model is `noisy`, an error that other draws might undo has a gap of zero.
         """
         logits = outputs["logits"]
-        lead = margin(log_mean_probability(logits), labels)
+        lead = self._lead(log_mean_probability(logits), labels)
         if not noisy:
             return lead
         error = tf.math.reduce_std(margin(logits, labels), 0) / tf.sqrt(tf.cast(tf.shape(logits)[0], tf.float32))
         return lead + tf.stop_gradient(tf.minimum(STANDARD_ERRORS * error, tf.nn.relu(-lead)))
+
+    def _lead(self, scores: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
+        return margin(scores, labels)
 
     def reached(self, gaps: Any) -> Any:
         """Whether each of these gaps is a success."""
@@ -45,6 +48,17 @@ class Goal:
     def loss(self, error: tf.Tensor, gaps: tf.Tensor) -> tf.Tensor:
         """What an attack climbs, `[batch]`, given the loss by which it would cause an `error`, and the `gaps`."""
         return error
+
+
+@dataclass(frozen=True, kw_only=True)
+class Targeted(Goal):
+    """The class that the attacker has chosen. Under this goal, each image's label is its target and not its truth."""
+
+    def _lead(self, scores: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
+        return -margin(scores, labels)
+
+    def loss(self, error: tf.Tensor, gaps: tf.Tensor) -> tf.Tensor:
+        return -error
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -3,12 +3,12 @@
 import numpy as np
 import tensorflow as tf
 
+from tfp_robust.core.shadows import D65, RGB_TO_XYZ
+
 LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 """The weights of ITU-R BT.601."""
 
 _YUV = np.stack([LUMA, ([0, 0, 1] - LUMA) * 0.436010 / 0.886, ([1, 0, 0] - LUMA) * 0.614975 / 0.701])
-_XYZ = np.array([[0.412453, 0.357580, 0.180423], [0.212671, 0.715160, 0.072169], [0.019334, 0.119193, 0.950227]])
-_D65 = np.array([0.95047, 1.0, 1.08883])
 
 
 def _mixed(images: tf.Tensor, matrix: np.ndarray) -> tf.Tensor:
@@ -30,7 +30,7 @@ def to_lab(images: tf.Tensor) -> tf.Tensor:
         return tf.exp(exponent * tf.math.log(tf.maximum(values, 1e-3)))
 
     linear = tf.where(images > 0.04045, power((images + 0.055) / 1.055, 2.4), images / 12.92)
-    white = _mixed(linear, _XYZ / _D65[:, None])
+    white = _mixed(linear, RGB_TO_XYZ / D65[:, None])
     roots = tf.where(white > (6 / 29) ** 3, power(white, 1 / 3), white / (3 * (6 / 29) ** 2) + 4 / 29)
     return _mixed(roots - 4 / 29, np.array([[0, 116, 0], [500, -500, 0], [0, 200, -200]]))
 
