@@ -12,7 +12,7 @@ from tfp_robust.attacks.queries import query
 from tfp_robust.core.plan import Plan
 from tfp_robust.core.precision import has_bfloat16
 from tfp_robust.core.predictor import Facts, Predictor
-from tfp_robust.evaluation import craft, evaluate, search
+from tfp_robust.evaluation import Candidates, craft, evaluate, search
 from tfp_robust.files import digest
 
 
@@ -118,3 +118,51 @@ def test_pgd_leaves_the_callers_random_numbers_alone():
 
 def test_two_losses_give_two_keys():
     assert digest(attacks.APGD(loss=Margin())) != digest(attacks.APGD(loss=CrossEntropy()))
+
+
+def linear_case(count=24):
+    random = np.random.default_rng(0)
+    weights, images = np.float32(random.normal(size=(48, 3))), np.float32(random.uniform(0.3, 0.7, (count, 4, 4, 3)))
+    return weights, images, np.argmax(flat(images) @ weights, axis=1)
+
+
+def only_answering(logits):
+    return Predictor(lambda x, seed: tf.stop_gradient(logits(x))[None], facts=Facts(gradients=False))
+
+
+def test_a_model_that_only_answers_queries_gets_the_white_box_figure_and_is_trusted():
+    (weights, images, labels), threat = linear_case(), Threat(epsilon=0.02)
+    model = only_answering(lambda x: flat(x) @ weights)
+    outcomes = evaluate(model, images, labels, [threat], plan=Plan(queries=20))
+    towards = weights - weights.T[labels, :, None]
+    exact = (np.einsum("ni,nic->nc", flat(images), towards) + 0.02 * np.abs(towards).sum(axis=1)).max(axis=1) <= 0
+    assert 0 < exact.mean() < 1
+    np.testing.assert_array_equal(outcomes.worst(threat).correct, exact)
+    assert outcomes.black_box and not failed(outcomes)
+
+
+def test_a_model_that_only_gives_labels_is_not_trusted():
+    weights, images, labels = linear_case()
+    model = only_answering(lambda x: 9 * tf.one_hot(tf.argmax(flat(x) @ weights, -1), 3))
+    assert "responds" in failed(evaluate(model, images, labels, [Threat(epsilon=0.02)], plan=Plan(queries=2)))
+
+
+def test_attacks_search_on_the_twin_and_only_the_model_judges():
+    (weights, images, labels), threat = linear_case(), Threat(epsilon=0.02)
+    twin = Predictor(lambda x, seed: (flat(x) @ weights + tf.one_hot(0, 3) * 0.3)[None])
+    model = Predictor(lambda x, seed: (flat(x) @ weights)[None], search=twin)
+    assert model.for_search().sample is twin.sample and model.for_search().exact is model
+    outcomes = evaluate(model, images, labels, [threat], plan=Plan(), keep=[threat])
+    np.testing.assert_array_equal(outcomes.worst(threat).label, np.argmax(flat(outcomes.kept(threat)) @ weights, 1))
+
+
+def test_the_kept_images_are_those_behind_the_worst_case_in_every_part():
+    weights, images, labels = linear_case(300)
+    model, threats = Predictor(lambda x, seed: (flat(x) @ weights)[None]), [Threat(epsilon=e) for e in (0.01, 0.05)]
+    given = Candidates("given", attacks.FGSM()(model, images, labels, Threat(epsilon=0.008)), threats[0])
+    noise = {"noise": attacks.Noise(tries=1)}
+    outcomes = evaluate(model, images, labels, threats, attacks=noise, candidates=[given], keep=threats)
+    assert set(outcomes.worst(threats[1]).attack) == {"given", "noise"}
+    for threat in threats:
+        again = outcomes.judge(outcomes.kept(threat), threat)
+        np.testing.assert_allclose(again.margin, outcomes.worst(threat).margin, atol=1e-5)

@@ -24,11 +24,12 @@ class DirectSquare(ResumableAttack):
     """Plain random search (https://arxiv.org/abs/1912.00049) sticks on a noisy model, at the first lucky score.
 
     Here each round scores the best image anew, and all queries of a round see the same draws where the predictor's
-    noise follows its seed. An image leaves once it has reached the goal.
+    noise follows its seed.
     """
 
     queries: Count = 500
     area: Share = 0.8  # the first square's share of the image
+    stop: bool = True  # leave an image once the goal is reached
 
     uses_gradients: ClassVar[bool] = False
 
@@ -54,7 +55,7 @@ class DirectSquare(ResumableAttack):
         for first in range(0, effort, ROUND):
             draws = int(rng.integers(2**31))
             gaps[rows] = ask(patterns[rows], attempts.take(rows), draws)
-            if not len(rows := rows[~threat.goal.reached(gaps[rows])]):
+            if not len(rows := rows[~(threat.goal.reached(gaps[rows]) & self.stop)]):
                 break
             pattern, best, left = patterns[rows], gaps[rows], attempts.take(rows)
             for spent in range(first + 1, min(first + ROUND, effort)):

@@ -20,6 +20,9 @@ from tfp_robust.core.threat import UNBOUNDED, Threat
 WHITE_BOX = ("apgd-ce", "apgd-margin", "targeted")
 """The stages whose result the others put to the test. Whatever any stage finds counts towards the worst case."""
 
+BLACK_BOX = ("square-direct",)
+"""The same for a model that only answers queries."""
+
 REPORTED = ("noise", "square-direct", "apgd-ce", "apgd-margin")
 """The stages that start afresh, so that each one's own accuracy can be told."""
 
@@ -28,6 +31,9 @@ FEWEST_STEPS, FEWEST_QUERIES = 3, 20
 
 QUERY_SAFETY = 1.5
 """Queries are there to expose hidden gradients, and not to find the last image."""
+
+QUERY_ROUNDS = (0.02, 0.2, 1.0)
+"""The queries of each round against a model that only answers queries, as a share of the most."""
 
 FEW_DRAWS = 3
 """Behind a gradient in the early rounds."""
@@ -67,6 +73,9 @@ def suite(
     goes on from there, in float32, and gives every image that is left the long runs of the gradient attacks. With
     `tests_effort` it ends with the stages that ask whether more steps or another budget would find more.
     """
+    if not model.facts.gradients:
+        yield from _black_box(model, threats, plan, thorough=thorough, tests_effort=tests_effort)
+        return
     goal, steps = threats[0].goal, plan.steps
     pixels = isinstance(goal, WrongPixels)  # a frame always has more to lose, so none is dropped
     afresh = WHITE_BOX if thorough or pixels else ()
@@ -118,15 +127,40 @@ def suite(
         yield Stage("unbounded", schedule(APGD(steps=steps, random_start=False)), [replace(UNBOUNDED, goal=goal)])
 
 
+def _black_box(
+    model: Predictor, threats: Sequence[Threat], plan: Plan, *, thorough: bool, tests_effort: bool
+) -> Iterator[Stage]:
+    """The stages for a model that only answers queries. A `thorough` suite gives every image all of them."""
+    goal, seen = threats[0].goal, model.with_draws(plan.gradient_draws)
+    if isinstance(goal, UnderAlarm):
+        rounds = [Round(model.with_draws(plan.draws), plan.queries)]
+        yield Stage(f"evade-{goal.score}", Schedule(DirectSquare(), rounds), threats)
+        return
+    efforts = {max(round(share * plan.most_queries), FEWEST_QUERIES) for share in QUERY_ROUNDS}
+    safety = math.inf if thorough or isinstance(goal, WrongPixels) else Schedule.safety
+    square = Schedule(DirectSquare(), [Round(seen, effort) for effort in sorted(efforts)], safety)
+    yield Stage("square-direct", square, threats, BLACK_BOX)
+    yield Stage("noise", Schedule(Noise(), [Round(seen, Noise().effort)]), threats, after=())
+    if tests_effort:
+        yield Stage("unbounded", square, [replace(UNBOUNDED, goal=goal)], BLACK_BOX)
+
+
 def confident(model: Predictor, threat: Threat, plan: Plan) -> Stage:
-    """APGD that goes on past the boundary. One that stops there would leave the model unsure, and flatter an alarm."""
-    attack = APGD(steps=max(plan.steps // 5, min(plan.steps, 10)), stop=False)
-    rounds = [Round(model.with_draws(plan.gradient_draws).for_search(), attack.steps)]
+    """An attack that goes on past the boundary. One that stops there leaves the model unsure, and flatters an alarm."""
+    attack: ResumableAttack = DirectSquare(queries=plan.queries, stop=False)
+    if model.facts.gradients:
+        attack = APGD(steps=max(plan.steps // 5, min(plan.steps, 10)), stop=False)
+    rounds = [Round(model.with_draws(plan.gradient_draws).for_search(), attack.effort)]
     return Stage("confident", Schedule(attack, rounds), [threat], every_budget=True)
 
 
-def describe(plan: Plan) -> str:
+def describe(plan: Plan, *, black_box: bool = False) -> str:
     """The suite in words, for a report."""
+    if black_box:
+        return (
+            f"A model that only answers queries meets the Square Attack (up to {plan.most_queries:,} queries in a "
+            "run) and random noise. An attacker who has its gradients may break more images."
+        )
     return (
         f"Each model meets APGD with two losses (up to {plan.steps} steps), a targeted attack on its "
         f"{RIVAL_ROUNDS[0][1]} likeliest wrong classes, the Square Attack (up to {plan.queries:,} queries) and random "

@@ -9,6 +9,7 @@ from tfp_robust.core.options import Count, Seed, budgets, options
 EPSILONS = (*(steps / 255 for steps in (0.5, 1, 2, 3, 4, 6, 8, 12, 16)), 0.1, 0.15)
 L2_EPSILONS = (0.125, 0.25, 0.5, 1.0, 2.0, 4.0)
 MAX_IMAGES = 100_000
+MANY_QUERIES = 5000
 
 
 def _above_zero(epsilons: tuple[float, ...]) -> tuple[float, ...]:
@@ -34,3 +35,8 @@ class Plan:
     draws: Draws = 10  # behind the deployed prediction of a random model
     gradient_draws: Draws = 10  # behind each gradient or query
     seed: Seed = 0
+
+    @property
+    def most_queries(self) -> int:
+        """For a model whose gradients are doubted or absent: 25 times the `queries`, up to `MANY_QUERIES`."""
+        return max(min(25 * self.queries, MANY_QUERIES), self.queries)

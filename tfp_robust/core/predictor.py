@@ -105,6 +105,7 @@ class Facts:
     random: bool | None = None  # whether it is meant to be random
     fingerprint: str | None = None  # of its weights or its file
     undefended: "Predictor | None" = None  # what is left without its defenses, if it has any
+    gradients: bool = True  # False for a model that only answers queries
 
 
 class Predictor:
@@ -119,6 +120,8 @@ class Predictor:
         facts: what it declares about itself.
         redraw: gives the same model with another number of draws, if that number is ours to choose.
         varies: whether two passes differ, if that is known.
+        search: a cheaper model with nearly the same logits, on which attacks search. It never judges, and `sample`
+            must still give a gradient.
     """
 
     def __init__(
@@ -130,8 +133,9 @@ class Predictor:
         facts: Facts = Facts(),
         redraw: Callable[[int], "Predictor"] | None = None,
         varies: bool | None = None,
+        search: "Predictor | None" = None,
     ) -> None:
-        self.sample, self.eager, self.facts = sample, eager, facts
+        self.sample, self.eager, self.facts, self.search = sample, eager, facts, search
         self._stream = tf.random.Generator.from_seed(seed)
         self._redraw, self._varies = redraw and cache(redraw), varies  # equal predictors are traced once
         self.traces: dict[Any, Callable[..., Any]] = {}
@@ -139,21 +143,21 @@ class Predictor:
         self._draws: int | None = None
 
     def for_search(self) -> "Predictor":
-        """A copy that attacks run in bfloat16, with the same draws and graphs; or itself, where that gains nothing."""
-        if self.eager or self._exact or not precision.has_bfloat16():
+        """The copy that attacks run: `search` or this model, in bfloat16; or itself, where that gains nothing."""
+        if self._exact or not (self.search or (precision.has_bfloat16() and not self.eager)):
             return self
-        cheaper = copy(self)
+        cheaper = copy(self.search or self)
         cheaper._exact = self
         return cheaper
 
     @property
     def exact(self) -> "Predictor":
-        """The model in float32."""
+        """The model itself, in float32."""
         return self._exact or self
 
     def precision(self) -> AbstractContextManager[None]:
         """The scope in which compiled functions of this predictor must be called."""
-        return precision.bfloat16() if self._exact and tf.executing_eagerly() else nullcontext()
+        return precision.bfloat16() if self._exact and not self.eager and tf.executing_eagerly() else nullcontext()
 
     def with_draws(self, draws: int) -> "Predictor":
         """The same model with that many draws. One that is deterministic, or makes its own draws, stays as it is."""

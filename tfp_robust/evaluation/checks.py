@@ -12,8 +12,8 @@ import pandas as pd
 import tensorflow as tf
 
 from tfp_robust.attacks.losses import CrossEntropy
-from tfp_robust.attacks.queries import ascent
-from tfp_robust.attacks.suite import WHITE_BOX
+from tfp_robust.attacks.queries import ascent, query
+from tfp_robust.attacks.suite import BLACK_BOX, WHITE_BOX
 from tfp_robust.core.arrays import Array, batches, by_batch
 from tfp_robust.core.predictor import Predictor
 from tfp_robust.core.threat import UNBOUNDED, Threat
@@ -28,6 +28,9 @@ PIXEL_TOLERANCE = 0.05
 
 ABOUT_EFFORT = {"smaller", "doubled"}
 """Checks that speak of too few steps, and not of hidden gradients."""
+
+RESPONSE_TRIES = 4
+"""The noisy copies of an image on which a black-box model's scores must not all be equal."""
 
 Verdict = dict[str, Any]
 Families = Sequence[Sequence[Threat]]
@@ -115,36 +118,61 @@ def _gradients(attacked: Predictor, outcomes: Outcomes, threat: Threat) -> Verdi
     return _counted(count, outcomes, "the gradient is zero or not finite on {}", advice)
 
 
+def _responds(attacked: Predictor, outcomes: Outcomes, threat: Threat) -> Verdict:
+    """A search by queries follows the scores. It is blind if they are labels, or are rounded to a few digits."""
+
+    def still(images: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        gaps = []
+        for seed in range(RESPONSE_TRIES):
+            attacked.reseed(0)
+            gaps.append(query(attacked, threat.random_start(images, seed), labels, goal=threat.goal))
+        return (np.ptp(gaps, axis=0) == 0) & (gaps[0] > 0)
+
+    unbroken = outcomes.worst(threat).seen_correct.to_numpy()
+    count = (by_batch(still, outcomes.images, outcomes.labels) & unbroken).sum()
+    advice = "give logits or unrounded probabilities rather than labels, or the model itself"
+    return _counted(count, outcomes, "the scores of {} stay the same under noise", advice)
+
+
+def _tested(outcomes: Outcomes) -> tuple[Sequence[str], str]:
+    """The stages that the checks put to the test, and what their messages call them."""
+    return (BLACK_BOX, "the query attack") if outcomes.black_box else (WHITE_BOX, "the gradient attacks")
+
+
 def _unbounded(outcomes: Outcomes) -> Verdict:
-    rows = outcomes.worst(UNBOUNDED, [*WHITE_BOX, "unbounded"])
+    tested, called = _tested(outcomes)
+    rows = outcomes.worst(UNBOUNDED, [*tested, "unbounded"])
     left = rows.accuracy[rows.seen_correct].sum()  # a success that other draws undo is no failure
-    return _counted(left, outcomes, "APGD with no budget leaves {} right", "its gradients mislead")
+    return _counted(left, outcomes, f"with no budget, {called} left {{}} right", "the model misleads the search")
 
 
-def _beside_white_box(
+def _beside_tested(
     outcomes: Outcomes, families: Families, names: Collection[str]
 ) -> Iterator[tuple[Threat, pd.DataFrame, pd.DataFrame]]:
-    """For each threat: the worst rows of the images that the white-box attacks left, without and with `names`.
+    """For each threat: the worst rows of the images that the tested stages left, without and with `names`.
 
     Where those had a success already, another candidate would only bring another roll of the dice.
     """
+    tested = _tested(outcomes)[0]
     for threat in (threat for family in families for threat in family):
-        before, after = outcomes.worst(threat, WHITE_BOX), outcomes.worst(threat, [*WHITE_BOX, *names])
+        before, after = outcomes.worst(threat, tested), outcomes.worst(threat, [*tested, *names])
         missed = before.seen_correct.to_numpy()
         yield threat, before[missed], after[missed]
 
 
 def _challenge(outcomes: Outcomes, families: Families, names: Collection[str], who: str) -> Verdict:
-    """How many more images fall once the attacks `names` join the white-box ones, at the budget where most do."""
+    """How many more images fall once the attacks `names` join the tested ones, at the budget where most do."""
     if not names:
         return _verdict(None, "there is no other model to transfer from")
-    compared = _beside_white_box(outcomes, families, names)
+    compared = _beside_tested(outcomes, families, names)
     gaps = {threat: max(before.accuracy.sum() - after.accuracy.sum(), 0) for threat, before, after in compared}
     threat, where = max(gaps, key=gaps.__getitem__), "any budget"
     if gaps[threat]:
         where = f"{NORMS.get(threat.norm, threat.norm)} ε = {budget(threat.epsilon)}, its best budget"
     advice = "raise steps and gradient_draws, and look for hidden gradients"
-    return _counted(gaps[threat], outcomes, f"{who} breaks {{}} that APGD left at {where}", advice)
+    if outcomes.black_box:
+        advice = "raise queries, or give the model in a form that has gradients"
+    return _counted(gaps[threat], outcomes, f"{who} breaks {{}} that {_tested(outcomes)[1]} left at {where}", advice)
 
 
 def _named(verdicts: dict[str, Verdict]) -> list[Verdict]:
@@ -168,6 +196,13 @@ def of_attacks(
     outcomes: Outcomes, attacked: Predictor, families: Families, transferred: Collection[str]
 ) -> list[Verdict]:
     """The checks on the suite, once it has run on the model as `attacked` under these threats."""
+    if outcomes.black_box:  # transfer is then one of the attacks, and may well be the strongest
+        verdicts = {
+            "responds": _responds(attacked, outcomes, families[0][-1]),
+            "unbounded": _unbounded(outcomes),
+            "noise": _challenge(outcomes, families, ["noise"], "random noise"),
+        }
+        return _named(verdicts)
     verdicts = {
         "gradients": _gradients(attacked, outcomes, families[0][0]),
         "unbounded": _unbounded(outcomes),
@@ -188,7 +223,9 @@ def doubts(outcomes: Outcomes, attacked: Predictor, families: Families, transfer
     """
     verdicts = of_attacks(outcomes, attacked, families, transferred)
     found = {verdict["check"] for verdict in verdicts if verdict["status"] == "fail"}
-    for _, before, after in _beside_white_box(outcomes, families, ["square-direct", "noise"]):
+    if outcomes.black_box:
+        return found - {"responds"}  # more queries would be as blind
+    for _, before, after in _beside_tested(outcomes, families, ["square-direct", "noise"]):
         nearer = (after.seen_margin.to_numpy() < 0.8 * before.seen_margin.to_numpy()) & (before.attack != "clean")
         if nearer.sum() > max(0.1 * len(outcomes.labels), 1):
             found.add("gradient-free")

@@ -26,9 +26,6 @@ FEWEST_TOGETHER = 32
 FIRST_PASS = 0.9
 """About the share of a part's time that the suite takes before the attacks on an alarm."""
 
-MAX_QUERIES = 5000
-"""The most to which doubt raises the queries of the gradient-free attack."""
-
 
 @dataclass(frozen=True)
 class Candidates:
@@ -54,6 +51,7 @@ def evaluate(
     plan: Plan | None = None,
     attacks: Mapping[str, Attack] | None = None,
     candidates: Iterable[Candidates] = (),
+    keep: Iterable[Threat] = (),
     retry: Threat | None = None,
     seed: int = 0,
     store: Store = lambda number, make: make(),
@@ -70,6 +68,7 @@ def evaluate(
             judged with the draws that it has.
         attacks: further attacks by name, each to run under every threat.
         candidates: adversarial images that exist already.
+        keep: the threats under which each image's most harmful candidate is kept, for `Outcomes.kept`.
         retry: the threat under which each image's most harmful candidate is submitted again and again.
         seed: of the draws and of the attacks' noise.
         store: keeps the result of each of the images' `parts`, so that a classifier's evaluation can resume.
@@ -78,7 +77,8 @@ def evaluate(
     check_images(images)
     labels, deployed = labels.astype(np.int64), model.with_draws(plan.draws) if plan else model
     deployed.reseed(seed)
-    outcomes = (PixelOutcomes if labels.ndim > 1 else Outcomes)(deployed.exact, images, labels)
+    keep = {*keep, retry} if retry else set(keep)
+    outcomes = (PixelOutcomes if labels.ndim > 1 else Outcomes)(deployed.exact, images, labels, keep)
     transferred = set()
     for made in candidates:
         outcomes.add(made.attack, made.images, made.threat)
@@ -94,7 +94,7 @@ def evaluate(
         def update(share: float, number: int = number) -> None:
             progress((number + share) / len(every))
 
-        work = partial(attacker.run, given.part(part, keep=retry), derive_seed(seed, number), update)
+        work = partial(attacker.run, given.part(part), derive_seed(seed, number), update)
         if (found := store(number, work)) is not None:
             outcomes.join(part, found)
     if plan:
@@ -135,9 +135,9 @@ class _Attacker:
             for done, (stage, share) in enumerate(self._suite(outcomes, self.plan)):
                 run_stage(outcomes, stage, derive_seed(seed, done))
                 progress(share)
-        found = {str(name): np.asarray(column) for name, column in outcomes.rows[known:].items()}
-        found |= {name: found[name].astype(str) for name in ("attack", "norm")}
-        return found | {"tries": tries_survived(outcomes, self.retry)} if self.retry else found
+        if self.retry:
+            outcomes.tries = tries_survived(outcomes, self.retry)
+        return outcomes.since(known)
 
     def _suite(self, outcomes: Outcomes, plan: Plan) -> Iterator[tuple[Stage, float]]:
         """Each stage with the share of the work that is done after it. What follows depends on what was found."""
@@ -156,8 +156,8 @@ class _Attacker:
 
 
 def _raised(plan: Plan, doubts: set[str]) -> Plan:
-    """Twice the steps and draws, and 25 times the queries unless the doubts are about effort alone."""
-    queries = plan.queries if doubts <= checks.ABOUT_EFFORT else max(min(25 * plan.queries, MAX_QUERIES), plan.queries)
+    """Twice the steps and draws, and the most queries unless the doubts are about effort alone."""
+    queries = plan.queries if doubts <= checks.ABOUT_EFFORT else plan.most_queries
     steps, draws = min(2 * plan.steps, 100_000), min(2 * plan.gradient_draws, 500)
     return replace(plan, steps=steps, gradient_draws=draws, queries=queries)
 

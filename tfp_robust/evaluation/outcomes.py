@@ -32,13 +32,14 @@ class Outcomes:
     the predicted `label`, whether it is `correct`, its `margin`, and the scores of uncertainty. A candidate is shown
     to a random model twice. Columns that start with `seen_` come from the first time, and may steer an attack or a
     choice. The others come from the second, and are only ever counted. Of the candidates themselves, only
-    each image's most harmful one under the threat `keep` is kept.
+    each image's most harmful one under each threat in `keep` is kept.
     """
 
-    def __init__(self, predictor: Predictor, images: Array, labels: np.ndarray, keep: Threat | None = None) -> None:
+    def __init__(self, predictor: Predictor, images: Array, labels: np.ndarray, keep: Collection[Threat] = ()) -> None:
         self.predictor, self.images, self.labels, self._keep = predictor, images, labels, keep
         self.tries = np.zeros(len(labels), int)  # that each image survived, if its candidate was submitted again
-        self._kept: dict[int, tuple[float, np.ndarray]] = {}
+        self._kept: dict[int, np.ndarray] = {}  # candidates, by the number of their row
+        self._room = len(labels)  # for so many, before the harmless ones are dropped
         self.checks: list[dict[str, Any]] = []
         self._parts: list[pd.DataFrame] = []
 
@@ -51,6 +52,11 @@ class Outcomes:
     def draws(self) -> int:
         """Behind each prediction."""
         return self.predictor.draws(self.images)
+
+    @property
+    def black_box(self) -> bool:
+        """Whether the model only answered queries, so that no attack had its gradients."""
+        return not self.predictor.facts.gradients
 
     @property
     def rows(self) -> pd.DataFrame:
@@ -71,33 +77,50 @@ class Outcomes:
         """The same for the candidates of an `attack`, which compete for the worst case from now on."""
         self._parts = self._parts or [self.clean]
         numbers = np.arange(len(self.labels)) if numbers is None else numbers
+        first = sum(map(len, self._parts))
         self._parts.append(rows := self._judged_twice(attack, candidates, threat, numbers))
-        for place in np.flatnonzero(self._keep.allows(rows[self._keep.norm])) if self._keep else ():
-            image, seen = numbers[place], rows.seen_margin.iat[place]
-            if seen < self._kept.get(image, [self.clean.seen_margin.iat[image]])[0]:
-                self._kept[image] = seen, candidates[place : place + 1][0].copy()
+        if self._keep:
+            self._kept |= {row: image.copy() for row, image in enumerate(candidates[:], first)}
+        if len(self._kept) > self._room:
+            self._drop_harmless()
         return rows
 
-    def part(self, images: slice, keep: Threat | None = None) -> Self:
+    def _drop_harmless(self) -> None:
+        worst = {row for threat in self._keep for row in self.worst(threat).index}
+        self._kept = {row: image for row, image in self._kept.items() if row in worst}
+        self._room = len(self._kept) + 2 * len(self.labels)
+
+    def kept(self, threat: Threat, numbers: np.ndarray | None = None) -> np.ndarray:
+        """The images behind `worst(threat)`, or those with these `numbers`. The threat must be one to `keep`."""
+        rows = self.worst(threat) if numbers is None else self.worst(threat).iloc[numbers]
+        found = self.images[rows.image.to_numpy()]
+        for place in np.flatnonzero(rows.attack != "clean"):
+            found[place] = self._kept[rows.index[place]]
+        return found
+
+    def part(self, images: slice) -> Self:
         """The outcomes of these images alone, numbered from zero."""
-        rows = self.rows[self.rows.image.between(images.start, images.stop - 1)]
+        rows, numbers = self.rows[self.rows.image.between(images.start, images.stop - 1)], np.r_[images]
+        part = type(self)(self.predictor, take(self.images, numbers), self.labels[images], self._keep)
+        part._kept = {new: self._kept[old] for new, old in enumerate(rows.index) if old in self._kept}
         rows = rows.assign(image=rows.image - images.start).reset_index(drop=True)
-        part = type(self)(
-            self.predictor, take(self.images, np.arange(images.start, images.stop)), self.labels[images], keep
-        )
         part.clean, part._parts = rows[rows.attack == "clean"], [rows]
         return part
 
-    def join(self, images: slice, found: Mapping[str, np.ndarray]) -> None:
-        """Take in the new columns of rows that were `found` for a `part`, and its `tries`."""
-        rows = pd.DataFrame({name: found[name] for name in self.clean.columns})
-        self._parts = [*(self._parts or [self.clean]), rows.assign(image=rows.image + images.start)]
-        self.tries[images] = found.get("tries", 0)
+    def since(self, row: int) -> dict[str, np.ndarray]:
+        """All that was added from this `row` on, as plain arrays that `join` takes."""
+        self._drop_harmless()
+        found = {str(name): np.asarray(column) for name, column in self.rows[row:].items()}
+        found |= {name: found[name].astype(str) for name in ("attack", "norm")}
+        kept = {number - row: image for number, image in self._kept.items() if number >= row}
+        return found | {"kept_rows": np.array(list(kept), int), "kept": np.array([*kept.values()]), "tries": self.tries}
 
-    def kept(self, numbers: np.ndarray) -> np.ndarray:
-        """The most harmful candidates of these images under `keep`, or the clean images if none did any harm."""
-        clean = zip(numbers, self.images[numbers], strict=True)
-        return np.stack([self._kept[number][1] if number in self._kept else image for number, image in clean])
+    def join(self, images: slice, found: Mapping[str, np.ndarray]) -> None:
+        """Take in what was `found` for a `part`."""
+        self._kept |= dict(zip(len(self.rows) + found["kept_rows"], found["kept"], strict=True))
+        rows = pd.DataFrame({name: found[name] for name in self.clean.columns})
+        self._parts = [self.rows, rows.assign(image=rows.image + images.start)]
+        self.tries[images] = found["tries"]
 
     def _judged_twice(self, attack: str, candidates: Array, threat: Threat, numbers: np.ndarray) -> pd.DataFrame:
         seen = self.judge(candidates, threat, numbers)

@@ -18,13 +18,13 @@ def tries_survived(outcomes: Outcomes, threat: Threat) -> np.ndarray:
     """
     first, (few, most) = outcomes.worst(threat), TRIES
     survived, margins = np.where(first.correct, most, 0), np.tile(first.margin.to_numpy(), (few, 1))
-    left = np.flatnonzero(first.correct)
+    left, candidates = np.flatnonzero(first.correct), outcomes.kept(threat)
     for done in range(1, most):
         if done == few:
             left = left[margins[:, left].mean(axis=0) < OUT_OF_REACH * margins[:, left].std(axis=0)]
         if not len(left):
             break
-        again = outcomes.judge(outcomes.kept(left), None, left)
+        again = outcomes.judge(candidates[left], None, left)
         margins[done % few, left], survived[left[~again.correct]] = again.margin, done
         left = left[again.correct]
     return survived
