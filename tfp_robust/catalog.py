@@ -102,6 +102,10 @@ BASELINES = {
 COLOR_ENSEMBLE = "color-ensemble"
 PLAIN_MODELS = (PAPER_MODELS | BASELINES) | {
     "resnet": Model("Other", "ResNet", "#117733", network="resnet:ResNet"),
+    "compact": Model("Other", "Compact", "#44AA99", network="compact:Compact"),
+    "compact-flipout": Model(
+        "Other", "Compact + Flipout", "#AA4499", head="flipout", posterior=VARIATIONAL, network="compact:Compact"
+    ),
     COLOR_ENSEMBLE: Model("Other", "Colour ensemble", "#332288", network="color_ensemble:ColorEnsemble"),
 }
 ADVERSARIAL = "-adv"

@@ -31,15 +31,20 @@ def recognizes(path: Path) -> bool:
     return h5py.is_hdf5(path) or zipfile.is_zipfile(path)
 
 
-def read(path: Path) -> Foreign:
-    """Open the model. Keras is given a copy with the configuration that the guard has made, never the file itself."""
+def load(path: Path) -> Any:
+    """The Keras model. Keras is given a copy with the configuration that the guard has made, never the file itself."""
     with (
         blamed_on(f"{path} cannot be read as a Keras model", f"; {WAY_ROUND}"),
         refusing(path),
         tempfile.TemporaryDirectory() as scratch,
     ):
-        load = _load_hdf5 if path.is_file() and h5py.is_hdf5(path) else _load_archive
-        model = load(path, Path(scratch))
+        loader = _load_hdf5 if path.is_file() and h5py.is_hdf5(path) else _load_archive
+        return loader(path, Path(scratch))
+
+
+def read(path: Path) -> Foreign:
+    """Open the model."""
+    model = load(path)
     fingerprint = (
         digest({name: digest_files(path / name) for name in MAX_BYTES}) if path.is_dir() else digest_files(path)
     )

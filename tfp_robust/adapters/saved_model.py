@@ -42,6 +42,8 @@ def read(path: Path) -> Foreign:
     """Open the SavedModel at `path`, or its newest version as TensorFlow Serving would take it."""
     folder = _folder(path) or path
     card = read_json(folder / exporting.CARD, version=exporting.FORMAT) if (folder / exporting.CARD).exists() else None
+    if card and "smoothing" in card:
+        raise InputError(f"{folder} is a smoothed classifier, which gives no scores: name the model that it smooths")
     with blamed_on(f"{folder} cannot be read as a SavedModel"):
         foreign = _serving(folder)
     files = filter(Path.is_file, [folder / GRAPH, folder / exporting.CARD, *folder.glob("variables/variables.*")])
