@@ -12,7 +12,9 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument(
         "--model", type=Path, required=True, metavar="MODEL_DIR", help="a model's folder under saved_models/"
     )
-    parser.add_argument("--to", type=Path, required=True, metavar="DIR", help="the SavedModel goes to DIR/1/")
+    parser.add_argument(
+        "--to", type=Path, required=True, metavar="DIR", help="the SavedModel goes to DIR/1/, then DIR/2/"
+    )
     parser.add_argument(
         "--architecture", default=None, metavar="MODULE:NAME", help="the function that made a model of your own"
     )

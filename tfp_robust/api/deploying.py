@@ -27,7 +27,7 @@ from tfp_robust.models.saving import Alarm
 def export(
     model: Any, folder: Path | str, images: ArrayLike, labels: ArrayLike, *, draws: int = Plan.draws, **feeding: Any
 ) -> Path:
-    """Write `folder/1/` and return it. Whatever the model takes, the export takes images in [0, 1].
+    """Write the next version in `folder` and return its path. Whatever the model takes, the export takes images in [0, 1].
 
     The clean `images`, which the model should not have trained on, set the alarm. With their `labels` they also show
     that the model is fed rightly, and the export numbers the classes as the labels do. The arguments are those of
@@ -48,7 +48,8 @@ def export(
             alarm = Alarm.on(outputs["entropy"], draws=len(deployed(pictures[:1])))
             classes = predictor.facts.classes or list(map(str, range(outputs["probabilities"].shape[1])))
             card = {"model": default_name(model), "classes": classes, "wrapped": True, **defenses_of(model)}
-            return exporting.write(deployed.sample, pictures.shape[1:], alarm, card, folder)
+            random = bool(deployed.facts.random) or deployed.varies(pictures)
+            return exporting.write(deployed.sample, pictures.shape[1:], alarm, card, folder, random=random)
 
 
 @contextmanager

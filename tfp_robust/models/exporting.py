@@ -1,5 +1,6 @@
 """A trained model as a SavedModel that needs only TensorFlow."""
 
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,9 @@ FORMAT = 1
 CARD = "assets.extra/tfp_robust.json"
 OUTPUTS = ("probabilities", "label", "entropy", "mutual_information")
 
+Answer = Callable[[tf.Tensor, tf.Tensor], dict[str, tf.Tensor]]
+"""From images `[batch, height, width, channels]` and a seed, an int32 pair, to outputs `[batch, ...]` by name."""
+
 
 def operations(graph: tf.compat.v1.GraphDef) -> list[str]:
     """The type of every operation in a graph and in its functions."""
@@ -23,43 +27,103 @@ def operations(graph: tf.compat.v1.GraphDef) -> list[str]:
 
 
 def export(model: TrainedModel, folder: Path | str) -> Path:
-    """Write `folder/1/`, the layout that TensorFlow Serving reads, and return it. It must not exist yet."""
+    """Write the next version in `folder`, from `folder/1/` on, as TensorFlow Serving expects. Gives its path."""
     network, card = model.network, {"model": model.network.kind, "classes": model.classes}
     sample = partial(network.sample, draws=model.alarm.draws)
-    return write(sample, network.image_shape, model.alarm, card, folder)
+    return write(sample, network.image_shape, model.alarm, card, folder, random=network.random)
 
 
-def write(sample: Sample, shape: tuple[int, ...], alarm: Alarm, card: dict[str, Any], folder: Path | str) -> Path:
+def write(
+    sample: Sample, shape: tuple[int, ...], alarm: Alarm, card: dict[str, Any], folder: Path | str, *, random: bool
+) -> Path:
     """The same for any function from images of this `shape`, and a seed, to sampled logits."""
-    target, image_spec = Path(folder) / "1", tf.TensorSpec([None, *shape], tf.float32, name="images")
 
     def answer(images: tf.Tensor, seed: tf.Tensor) -> dict[str, tf.Tensor]:
-        # Pixels in 0-255 would give confident nonsense. The slack is for gradient steps that round past the ends.
-        in_range = tf.reduce_all(tf.abs(images - 0.5) <= 0.501)
-        with tf.control_dependencies([tf.debugging.Assert(in_range, ["images must be in [0, 1]"])]):
-            outputs = summarize(sample(tf.identity(images), seed))
+        outputs = summarize(sample(images, seed))
         return {name: outputs[name] for name in OUTPUTS} | {"alarm": outputs["entropy"] > alarm.threshold}
+
+    return write_answers(answer, shape, card | {"alarm": alarm}, folder, random=random)
+
+
+def write_answers(
+    answer: Answer, shape: tuple[int, ...], card: dict[str, Any], folder: Path | str, *, random: bool = True
+) -> Path:
+    """The same for any outputs.
+
+    Args:
+        answer: gives the outputs.
+        shape: that of one image.
+        card: what the export says of itself.
+        folder: holds the numbered versions.
+        random: whether `answer` uses its seed. If not, the export has no random operation, which TFLite lacks.
+    """
+    signatures, module = _signatures(answer, shape, random), tf.Module()
+    traced = signatures["serving_default"].get_concrete_function()
+    if any("PyFunc" in operation for operation in operations(traced.graph.as_graph_def())):
+        raise InputError("the model calls Python, which a SavedModel cannot: it must use TensorFlow's operations alone")
+    module.weights, folder = list(traced.variables), Path(folder)
+    if (folder / "saved_model.pb").exists():
+        raise InputError(f"{folder} is a SavedModel itself: export to the folder that holds the numbered versions")
+    with locked(folder / "versions"):
+        versions = [int(found.name) for found in folder.iterdir() if found.name.isdecimal()]
+        with atomic(target := folder / str(max(versions, default=0) + 1)) as scratch:
+            try:
+                tf.saved_model.save(module, str(scratch), signatures=signatures)
+            except tf.errors.OpError as error:
+                raise OSError(f"cannot write {target}: {error.message}") from None
+            write_json(scratch / CARD, {"format": FORMAT, **card})
+    return target
+
+
+def _signatures(answer: Answer, shape: tuple[int, ...], random: bool) -> dict[str, Any]:
+    image_spec = tf.TensorSpec([None, *shape], tf.float32, name="images")
 
     @tf.function(input_signature=[image_spec])
     def fresh(images: tf.Tensor) -> dict[str, tf.Tensor]:
         # Unlike tf.random.uniform, this ignores a global seed, under which every replica would draw alike.
-        return answer(images, tf.raw_ops.NonDeterministicInts(shape=[2], dtype=tf.int32))
+        seed = tf.raw_ops.NonDeterministicInts(shape=[2], dtype=tf.int32) if random else tf.constant([0, 0])
+        return answer(_asserted(images, tf.reduce_all(_in_range(images))), seed)
 
-    @tf.function(input_signature=[image_spec, tf.TensorSpec([], tf.int32, name="seed")])
+    def together(images: tf.Tensor, seed: tf.Tensor) -> dict[str, tf.Tensor]:
+        return answer(images, tf.stack([tf.reshape(seed, []), 0]))
+
+    def apart(images: tf.Tensor, seeds: tf.Tensor) -> dict[str, tf.Tensor]:
+        """Each image is a batch of its own, since noise may depend on an image's place in its batch."""
+        return tf.map_fn(
+            lambda row: {name: output[0] for name, output in together(row[0][None], row[1]).items()},
+            (images, tf.reshape(seeds, tf.shape(images)[:1])),
+            fn_output_signature=fresh.get_concrete_function().output_dtypes,
+            parallel_iterations=1,
+        )
+
+    @tf.function(input_signature=[image_spec, tf.TensorSpec(None, tf.int32, name="seed")])
     def seeded(images: tf.Tensor, seed: tf.Tensor) -> dict[str, tf.Tensor]:
-        return answer(images, tf.stack([seed, 0]))
+        # With a seed for each image the batch may hold others' requests, which one bad image must not fail.
+        batched, valid = tf.rank(seed) > 0, _in_range(images)
+        images = _asserted(images, batched | tf.reduce_all(valid))
+        if random:
+            outputs = tf.cond(batched, lambda: apart(images, seed), lambda: together(images, seed))
+        else:
+            outputs = answer(images, tf.constant([0, 0]))
+        return {name: _voided(output, valid) for name, output in outputs.items()}
 
-    traced, module = fresh.get_concrete_function(), tf.Module()
-    if any("PyFunc" in operation for operation in operations(traced.graph.as_graph_def())):
-        raise InputError("the model calls Python, which a SavedModel cannot: it must use TensorFlow's operations alone")
-    module.weights = list(traced.variables)
-    with locked(target):
-        if target.exists():
-            raise InputError(f"{target} exists already: remove it, or export to another folder")
-        with atomic(target) as scratch:
-            try:
-                tf.saved_model.save(module, str(scratch), signatures={"serving_default": fresh, "seeded": seeded})
-            except tf.errors.OpError as error:
-                raise OSError(f"cannot write {target}: {error.message}") from None
-            write_json(scratch / CARD, {"format": FORMAT, **card, "alarm": alarm})
-    return target
+    # TFLite's converter sorts the signatures by name, and its interpreter runs the first unless it is told otherwise.
+    return {"serving_default": fresh, "seeded": seeded} | ({} if random else {"predict": fresh})
+
+
+def _in_range(images: tf.Tensor) -> tf.Tensor:
+    """Pixels in 0-255 would give confident nonsense. The slack is for gradient steps that round past the ends."""
+    return tf.reduce_all(tf.abs(images - 0.5) <= 0.501, axis=[1, 2, 3])
+
+
+def _asserted(images: tf.Tensor, in_range: tf.Tensor) -> tf.Tensor:
+    with tf.control_dependencies([tf.debugging.Assert(in_range, ["images must be in [0, 1]"])]):
+        return tf.identity(images)
+
+
+def _voided(output: tf.Tensor, valid: tf.Tensor) -> tf.Tensor:
+    """`output` with NaN, -1 or True, by its type, for the images that are not `valid`."""
+    valid = tf.reshape(valid, [-1, *[1] * (output.shape.rank - 1)])
+    if output.dtype.is_bool:
+        return output | ~valid
+    return tf.where(valid, output, tf.constant(float("nan") if output.dtype.is_floating else -1, output.dtype))
