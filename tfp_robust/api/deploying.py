@@ -27,7 +27,7 @@ from tfp_robust.models.saving import Alarm
 def export(
     model: Any, folder: Path | str, images: ArrayLike, labels: ArrayLike, *, draws: int = Plan.draws, **feeding: Any
 ) -> Path:
-    """Write the next version in `folder` and return its path. Whatever the model takes, the export takes images in [0, 1].
+    """Add a version to `folder` and return its path. Whatever the model takes, the export takes images in [0, 1].
 
     The clean `images`, which the model should not have trained on, set the alarm. With their `labels` they also show
     that the model is fed rightly, and the export numbers the classes as the labels do. The arguments are those of
