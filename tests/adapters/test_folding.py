@@ -4,7 +4,7 @@ import pytest
 import tensorflow as tf
 import tf_keras
 
-from tfp_robust.adapters import foreign
+from tfp_robust.adapters import callables
 
 
 @pytest.mark.parametrize("library", [keras, tf_keras])
@@ -17,7 +17,7 @@ def test_folded_normalization_gives_keras_scores_and_gradients(library):
     joined = layers.Add()([spread, shared, layers.BatchNormalization()(shared)])
     model = library.Model(start, layers.Dense(3)(layers.Flatten()(joined)))
     model.set_weights([random.uniform(0.1, 0.5, weight.shape) for weight in model.get_weights()])
-    images, call = tf.constant(random.random((5, 6, 6, 3), np.float32)), foreign.wrap(model).call
+    images, call = tf.constant(random.random((5, 6, 6, 3), np.float32)), callables.wrap(model).call
     with tf.GradientTape(persistent=True) as tape:
         tape.watch(images)
         ours, theirs = call(images).outputs, model(images)

@@ -10,7 +10,8 @@ import tensorflow as tf
 import tf_keras
 
 from tests.adapters.linear_model import IMAGES, assert_linear, distinct_draws, head, logits_of, saved, sequential
-from tfp_robust.adapters.foreign import read, wrap
+from tfp_robust.adapters.callables import wrap
+from tfp_robust.adapters.foreign import read
 from tfp_robust.errors import InputError
 
 pytestmark = pytest.mark.filterwarnings("ignore:You are saving your model as an HDF5")

@@ -23,7 +23,8 @@ from tests.adapters.linear_model import (
     sequential,
 )
 from tfp_robust.adapters import embedded_code
-from tfp_robust.adapters.foreign import read, wrap
+from tfp_robust.adapters.callables import wrap
+from tfp_robust.adapters.foreign import read
 from tfp_robust.errors import InputError
 
 pytestmark = pytest.mark.filterwarnings("ignore:You are saving your model as an HDF5", "ignore:`layer.add_variable`")

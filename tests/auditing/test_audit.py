@@ -94,7 +94,7 @@ FAULTS = {
     "double softmax": (lambda f: lambda x: tf.nn.softmax(tf.nn.softmax(f(x))), "softmax"),
     "softmax of huge logits": (lambda f: lambda x: tf.nn.softmax(1e4 * f(x)), "gradients"),
     "quantizer": (lambda f: lambda x: f(quantized(x)), "gradients"),
-    "numpy": (lambda f: lambda x: x.reshape(len(x), -1) @ f.weights + f.bias, "gradients"),
+    "numpy step": (lambda f: lambda x: f(x.numpy()), "gradients"),
     "misleading gradient": (lambda f: lambda x: f(misleading(x)), "gradient-free"),
 }
 

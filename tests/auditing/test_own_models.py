@@ -160,7 +160,7 @@ def test_files_that_are_no_model_are_named(tmp_path):
         (lambda f: {"epsilons": [8]}, "8/255"),
         (lambda f: {"input_range": (1, 0)}, "input_range"),
         (lambda f: {"step": 3}, "unknown setting 'step'"),
-        (lambda f: {"model": lambda x: tf.argmax(f(x), 1)}, "not a score per class"),
+        (lambda f: {"model": lambda x: tf.argsort(f(x))}, "not a score per class"),
         (lambda f: {"model": lambda x: f(x) * np.nan}, "not finite"),
         (lambda f: {"model": lambda x: x @ f.weights}, "fails on a batch"),
     ],

@@ -1,15 +1,14 @@
 """One call of an outside model: from images in [0, 1] to the inputs it expects, and from its answer to scores."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from tfp_robust.adapters.feed import Feed
-from tfp_robust.adapters.interface import Activated, Foreign
-from tfp_robust.adapters.sizing import Shape, channels_first
-from tfp_robust.errors import InputError, blamed_on
+from tfp_robust.adapters.interface import SCORES, Activated, Foreign, Shape, channels_first
+from tfp_robust.errors import InputError
 
 
 def preprocess(images: Any, feed: Feed) -> Any:
@@ -23,35 +22,29 @@ class Caller:
 
     Args:
         model: what is called.
-        inputs: a batch that shows whether it takes tensors or only arrays.
         segmenter: whether it gives scores for each pixel. A coarser grid of them is enlarged bilinearly.
     """
 
-    def __init__(self, model: Foreign, inputs: tf.Tensor, *, segmenter: bool) -> None:
+    def __init__(self, model: Foreign, *, segmenter: bool) -> None:
         self.model, self._shaped = model, _by_pixel if segmenter else _by_image
-        self._convert: Callable[[tf.Tensor], Any] = tf.identity
-        with blamed_on(f"the model fails on a batch of shape {tuple(inputs.shape)}"):
-            try:
-                self(inputs)
-            except (AttributeError, TypeError, ValueError):
-                self._convert = np.array
-                self(inputs)
-        with blamed_on("the model fails on a batch of one image, and attacks need batches of every size"):
-            self(inputs[:1])
 
     def __call__(self, inputs: tf.Tensor) -> Activated:
-        given = self.model.call(self._convert(_arranged(inputs, self.model.shape)))
-        if isinstance(given, Mapping):
-            given = [given[name] for name in ("logits", "probabilities") if name in given][:1] or list(given.values())
-        if type(given) in (list, tuple) and (isinstance(given[0], Activated) or len(getattr(given[0], "shape", ()))):
-            if len(given) > 1:
-                raise InputError(f"the model has {len(given)} outputs: pass a callable that gives only the scores")
-            given = given[0]
-        found = given if isinstance(given, Activated) else Activated.of(given)
+        found = unpacked(self.model.call(arranged(inputs, self.model.shape)))
         return Activated(*(None if part is None else self._shaped(part, inputs) for part in found))
 
 
-def _arranged(inputs: tf.Tensor, declared: Shape | None) -> tf.Tensor:
+def unpacked(given: Any) -> Activated:
+    """The scores in a model's answer, which may be a dictionary or a list."""
+    if isinstance(given, Mapping):
+        given = [given[name] for name in SCORES if name in given][:1] or list(given.values())
+    if type(given) in (list, tuple) and (isinstance(given[0], Activated) or len(getattr(given[0], "shape", ()))):
+        if len(given) > 1:
+            raise InputError(f"the model has {len(given)} outputs: pass a callable that gives only the scores")
+        given = given[0]
+    return given if isinstance(given, Activated) else Activated.of(given)
+
+
+def arranged(inputs: tf.Tensor, declared: Shape | None) -> tf.Tensor:
     """`inputs` `[batch, height, width, channels]` in the layout that the model declares for one of them."""
     if channels_first(declared):
         return tf.transpose(inputs, [0, 3, 1, 2])

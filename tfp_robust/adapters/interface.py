@@ -1,15 +1,32 @@
 """What every reader of an outside model gives."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 import tensorflow as tf
 
-WAY_ROUND = "if you trust it, load it yourself and pass the callable to tfp_robust.audit"
+WAY_ROUND = (
+    "if you trust it, load it yourself and pass the callable to tfp_robust.audit, or load it in a function and name "
+    "that with --model module:name"
+)
 
 Outputs = Literal["logits", "probabilities", "sigmoid"]
 """What a model's scores are. "sigmoid" is one sigmoid, or an independent one for each class."""
+
+Shape = tuple[int | None, ...]
+"""Height, width and channels, or the shape of one input as a model declares it. None stands for any."""
+
+SCORES = ("logits", "probabilities")
+"""Among several outputs, the names of the one that is judged."""
+
+QUERIES_ONLY = {"Gradients": "none, since the model does not answer with a tensor; it is only queried"}
+"""The `notes` of such a model."""
+
+
+def channels_first(declared: Shape | None) -> bool:
+    """Whether the shape of one input is `[channels, height, width]`."""
+    return declared is not None and len(declared) == 3 and declared[0] in (1, 3) and declared[2] not in (1, 3, 4)
 
 
 @dataclass(frozen=True)
@@ -26,16 +43,29 @@ class Foreign:
         classes: The names of the classes in the order of the scores, if the file has them.
         compiled: Whether `call` is a graph, which can be part of an attack's own.
         augmentation: The name of an augmentation layer that was saved switched on, if there is one.
+        gradients: False for a model that only answers queries.
+        search: A cheaper `call` with about the same scores, in the same form, on which attacks search.
+        prepare: For a model that must see images before it can be called. It takes a first batch as `call` would get
+            it, and whether the user says that the model is random. It gives the `Foreign` that is then used.
+        reseed: Sets the noise of the next calls in this thread, if that is in our hands.
+        code: A hash of the user's code that made the model, if it was named as `module:name`.
+        notes: How it is run, as further rows of `Adapted.audited`.
     """
 
     call: Callable[[tf.Tensor], Any]
-    shape: tuple[int | None, ...] | None = None
+    shape: Shape | None = None
     card: dict[str, Any] | None = None
     fingerprint: str | None = None
     outputs: Outputs | None = None
     classes: tuple[str, ...] | None = None
     compiled: bool = False
     augmentation: str | None = None
+    gradients: bool = True
+    search: Callable[[tf.Tensor], Any] | None = None
+    prepare: Callable[[tf.Tensor, bool], "Foreign"] | None = None
+    reseed: Callable[[int], None] | None = None
+    code: str | None = None
+    notes: Mapping[str, str] = field(default_factory=dict)
 
 
 class Activated(NamedTuple):

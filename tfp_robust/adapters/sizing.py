@@ -8,28 +8,22 @@ import tensorflow as tf
 from PIL import Image
 
 from tfp_robust.adapters.feed import Feed
-from tfp_robust.adapters.interface import Foreign
-from tfp_robust.adapters.opening import Model, undefended
+from tfp_robust.adapters.interface import Foreign, Shape, channels_first
+from tfp_robust.adapters.opening import Ensemble, Model, undefended
 from tfp_robust.core.arrays import Array, batches, by_batch, collect
 from tfp_robust.core.predictor import Predictor
 from tfp_robust.data.images import Resize
 from tfp_robust.errors import InputError
 from tfp_robust.models import TrainedModel
 
-Shape = tuple[int | None, ...]
-"""Height, width and channels. None stands for any."""
-
 LUMA = np.array([[0.299], [0.587], [0.114]], np.float32)
-
-
-def channels_first(declared: Shape | None) -> bool:
-    """Whether the shape of one input is `[channels, height, width]`."""
-    return declared is not None and len(declared) == 3 and declared[0] in (1, 3) and declared[2] not in (1, 3, 4)
 
 
 def declared_shape(model: Model) -> Shape:
     """The height, width and channels that the model itself asks for."""
     bare = undefended(model)
+    if isinstance(bare, Ensemble):
+        return _common_shape([input_shape(member.model, member.feed or Feed()) for member in bare.members])
     if isinstance(bare, Predictor):
         return bare.facts.shape
     if not isinstance(bare, Foreign):
@@ -45,6 +39,14 @@ def declared_shape(model: Model) -> Shape:
             f"the model takes inputs of shape {bare.shape}, not images: pass a callable that reshapes them"
         )
     return (*bare.shape[1:], bare.shape[0]) if channels_first(bare.shape) else bare.shape
+
+
+def _common_shape(shapes: list[Shape]) -> Shape:
+    sides = [set(side) - {None} for side in zip(*shapes, strict=True)]
+    if max(map(len, sides)) > 1:
+        taken = " and ".join(dict.fromkeys("x".join(str(side or "any") for side in shape) for shape in shapes))
+        raise InputError(f"the members of an ensemble must take the same images, and these take {taken}")
+    return tuple(side.pop() if side else None for side in sides)
 
 
 def input_shape(model: Model, feed: Feed) -> Shape:

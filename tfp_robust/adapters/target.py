@@ -1,28 +1,24 @@
 """Any model as a `Predictor`, once labelled images have shown that it is fed and read rightly."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from tfp_robust import catalog
 from tfp_robust.adapters import misfeeding, predictors
-from tfp_robust.adapters.calling import Caller, preprocess
 from tfp_robust.adapters.class_order import Names, known_orders
-from tfp_robust.adapters.feed import Feed
+from tfp_robust.adapters.feed import PREPROCESSING, Feed
 from tfp_robust.adapters.interface import Foreign
-from tfp_robust.adapters.opening import Bare, Model, class_names, is_ours, open_model, trained_here, undefended
-from tfp_robust.adapters.outputs import read_outputs
+from tfp_robust.adapters.opening import Ensemble, Model, class_names, is_ours, open_model, trained_here, undefended
+from tfp_robust.adapters.runnable import Runnable, inside, our_predictor, outside
 from tfp_robust.adapters.sizing import canonical_order, declared_shape, input_shape, size_text
 from tfp_robust.adapters.trials import Probe
-from tfp_robust.core.arrays import Array, batches, take
+from tfp_robust.core.arrays import Array, take
 from tfp_robust.core.predictor import Facts, Predictor
 from tfp_robust.defenses import Defended
-from tfp_robust.errors import InputError, blamed_on
+from tfp_robust.errors import InputError
 from tfp_robust.files import digest
-from tfp_robust.models import TrainedModel
 from tfp_robust.quiet import prepare_devices
 
 ORDER_IMAGES = 8_000
@@ -30,6 +26,7 @@ ORDER_IMAGES = 8_000
 NOISY_CALLS = 4
 """Calls of a random model that are averaged while it is probed."""
 SEED = (0, 0)
+NO_FINGERPRINT = "none, as the model is a Python object"
 
 
 @dataclass(frozen=True)
@@ -39,17 +36,12 @@ class Adapted:
     Attributes:
         predictor: Its logit number `label` belongs to that label, whatever the model's own order.
         audited: What it is and how it is run, in words. A record holds this under the key "audited".
+        order: The model's own output behind each logit. For an ensemble, it is that of the first member.
     """
 
     predictor: Predictor
     audited: dict[str, str]
-
-
-@dataclass(frozen=True)
-class _Runnable:
-    predictor: Predictor  # in the model's own class order, without defenses
-    logits: Callable[[tf.Tensor, Feed], tf.Tensor]  # one eager call, under any feed
-    outputs: str = "logits"
+    order: np.ndarray
 
 
 def as_predictor(model: Any, images: Array, labels: np.ndarray, feed: Feed = Feed()) -> Predictor:  # noqa: B008
@@ -63,10 +55,10 @@ def as_predictor(model: Any, images: Array, labels: np.ndarray, feed: Feed = Fee
     """
     model = open_model(model)
     bare = undefended(model)
-    if isinstance(bare, Foreign) or feed != Feed():
+    if isinstance(bare, Foreign | Ensemble) or feed != Feed():
         return adapt(model, images, labels, feed).predictor
     prepare_devices()
-    predictor = _ours(bare, images, labels)
+    predictor = our_predictor(bare, images, labels)
     _class_count(predictor, images, labels)
     return _defended(model, predictor, images)
 
@@ -80,6 +72,10 @@ def adapt(
     the name of each label, if labels are more than numbers. With `graph`, the predictor can be saved.
     """
     model = open_model(model)
+    if isinstance(bare := undefended(model), Ensemble):
+        members = [adapt(one, images, labels, own, names, graph=graph) for one, own in _fed(bare, feed)]
+        whole = _joined(members, images, feed)
+        return replace(whole, predictor=_defended(model, whole.predictor, images))
     runnable, probe = _probed(model, images, labels, feed, names, graph)
     if not feed.trust_feeding and not is_ours(model):
         _refuse_misfeeding(model, probe, feed, names)
@@ -93,29 +89,68 @@ def adapt(
     predictor = predictors.rearranged(runnable.predictor, trial.order, facts, probe.calls > 1)
     vouched = "; the user vouches for it, so no other was tried" if feed.trust_feeding else ""
     audited = {
-        "Fingerprint": predictor.facts.fingerprint or "none, as the model is a Python object",
+        "Fingerprint": predictor.facts.fingerprint or NO_FINGERPRINT,
         "Image size": f"{size_text(images.shape[1:])}, {_size_source(model, feed)}",
         "Feeding": replace(feed, channels="grey" if images.shape[3] == 1 else feed.channels).described + vouched,
-        "Outputs": runnable.outputs,
+        **runnable.notes,
         "Class order": f"{'as given, ' if feed.classes else ''}{trial.known_order}{vouched}",
     }
-    return Adapted(_defended(model, predictor, images), audited)
+    return Adapted(_defended(model, predictor, images), audited, trial.order)
+
+
+def _fed(ensemble: Ensemble, feed: Feed) -> list[tuple[Model, Feed]]:
+    """Each member with its own feed, or else with the ensemble's. Our own models need no preprocessing."""
+    plain = replace(feed, outputs=None, **{name: getattr(Feed, name) for name in PREPROCESSING})
+    mixed = not is_ours(ensemble)
+    return [(model, own or (plain if mixed and is_ours(model) else feed)) for model, own in ensemble.members]
+
+
+def _joined(members: list[Adapted], images: Array, feed: Feed) -> Adapted:
+    every = [member.predictor for member in members]
+    known = [predictor.facts for predictor in every]
+    if len({len(member.order) for member in members}) > 1:
+        counts = ", ".join(str(len(member.order)) for member in members)
+        raise InputError(f"the members of an ensemble must have the same classes, and these have {counts}")
+    if any(one.facts.random and not one.varies(images) for one in every) and not feed.random:
+        raise InputError("a member of the ensemble is meant to be random, but two calls give the same")
+    audited = {
+        f"{row} of member {number}": text
+        for number, member in enumerate(members, 1)
+        for row, text in member.audited.items()
+    }
+    varies, fingerprints = any(one.varies(images) for one in every), [facts.fingerprint for facts in known]
+    facts = Facts(
+        shape=images.shape[1:],
+        classes=known[0].classes,
+        random=varies if feed.random is None else feed.random,
+        fingerprint=digest(fingerprints) if all(fingerprints) else None,
+        gradients=all(facts.gradients for facts in known),
+    )
+    whole = {"Fingerprint": facts.fingerprint or NO_FINGERPRINT, "Ensemble": f"the mean probability of {len(every)}"}
+    return Adapted(predictors.joined(every, facts, varies), whole | audited, members[0].order)
 
 
 def probe_of(model: Model, images: Array, labels: np.ndarray, feed: Feed, names: Names | None) -> Probe:
-    """The model without its defenses, ready to be tried on the `images`. The arguments are those of `adapt`."""
+    """The model without its defenses, ready to be tried on the `images`. The arguments are those of `adapt`.
+
+    An ensemble is tried through its first member that was not trained here.
+    """
+    if isinstance(bare := undefended(model), Ensemble):
+        member, own = min(_fed(bare, feed), key=lambda fed: trained_here(fed[0]))
+        return probe_of(member, images, labels, own, names)
     return _probed(model, images, labels, feed, names, graph=False)[1]
 
 
 def _probed(
     model: Model, images: Array, labels: np.ndarray, feed: Feed, names: Names | None, graph: bool
-) -> tuple[_Runnable, Probe]:
+) -> tuple[Runnable, Probe]:
     prepare_devices()
     bare = undefended(model)
     _check_feed(model, feed, images)
-    runnable = (
-        _outside(bare, images, labels, feed, graph) if isinstance(bare, Foreign) else _inside(bare, images, labels)
-    )
+    if isinstance(bare, Foreign):
+        runnable = outside(bare, images, labels, feed, names, graph=graph)
+    else:
+        runnable = inside(bare, images, labels)
     count = _class_count(runnable.predictor, images, None if names else labels)
     orders = known_orders(count, names, class_names(model), feed.classes)
     if labels.ndim > 1:
@@ -139,54 +174,6 @@ def _size_source(model: Model, feed: Feed) -> str:
     if None not in declared_shape(model)[:2]:
         return "as the model declares"
     return "as given" if feed.image_size else "the images' own (their median, if they differ)"
-
-
-def _ours(model: Any, images: Array, labels: np.ndarray) -> Predictor:
-    if isinstance(model, Predictor):
-        return model
-    network, frames = model.network if isinstance(model, TrainedModel) else model, labels.ndim > 1
-    if frames and (network.kind not in catalog.SEGMENTERS or network.image_shape != images.shape[1:]):
-        raise InputError(f"{network.kind} is no segmenter for frames of the shape {images.shape[1:]}")
-    if not frames and network.kind in catalog.SEGMENTERS:
-        raise InputError(f"{network.kind} is a segmenter: score it with tfp_robust.score_segmenter")
-    return network.predictor(draws=1)
-
-
-def _inside(model: Bare, images: Array, labels: np.ndarray) -> _Runnable:
-    """One of our models, or a user's `Predictor`, which is judged with the draws that it has."""
-    found = _ours(model, images, labels)
-    stream, facts = found.repeated(1), found.facts
-    if isinstance(model, TrainedModel):
-        facts = replace(facts, fingerprint=digest(model.fingerprint, model.network.kind, model.network.architecture))
-    redraw = None if found is model else found.with_draws
-    made = Predictor(
-        found.sample, eager=found.eager, facts=facts, redraw=redraw, varies=predictors.varies(stream, images)
-    )
-    return _Runnable(made, lambda batch, feed: stream(batch))
-
-
-def _outside(model: Foreign, images: Array, labels: np.ndarray, feed: Feed, graph: bool) -> _Runnable:
-    if model.augmentation and model.card is None and not feed.random:
-        raise InputError(
-            f"the SavedModel was saved with its augmentation layer {model.augmentation} switched on, so it does not "
-            "answer as the model's predict does: give the .keras file, or export a function that calls the model with "
-            "training=False. To judge it as it is served, give --random (in Python, random=True)"
-        )
-    call = Caller(model, preprocess(tf.constant(images[batches(images)[0]]), feed), segmenter=labels.ndim > 1)
-    reading = read_outputs(call, feed, images)
-
-    def logits(batch: tf.Tensor, tried: Feed = feed) -> tf.Tensor:
-        return reading.logits(call(preprocess(batch, tried)))
-
-    def probed(batch: tf.Tensor, tried: Feed) -> tf.Tensor:
-        with blamed_on("the model fails on some of the images"):
-            return logits(batch, tried)
-
-    entry = catalog.MODELS.get(model.card["model"]) if model.card and trained_here(model) else None
-    facts = Facts(random=entry.random if entry else None, fingerprint=model.fingerprint)
-    # One call of our export is already the mean of its draws.
-    predictor = predictors.from_calls(logits, images, facts, redraws=model.card is None, graph=graph or model.compiled)
-    return _Runnable(predictor, probed, f"{reading.kind}, {reading.source}")
 
 
 def _class_count(predictor: Predictor, images: Array, labels: np.ndarray | None) -> int:
