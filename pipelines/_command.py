@@ -15,6 +15,9 @@ from tfp_robust.errors import InputError
 from tfp_robust.quiet import import_tensorflow_quietly
 from tfp_robust.runner.settings import Settings
 
+GATE_FAILED = 3
+"""The exit status of a run that finished, and whose figures fall short or are not to be trusted."""
+
 
 class Parser(argparse.ArgumentParser):
     """A command's parser. Options that are not given stay out of the result, so that presets and files hold."""
@@ -52,8 +55,8 @@ class Parser(argparse.ArgumentParser):
                 if name not in common:
                     add_option(group, own_model, name, own[name], default(own_model, name))
 
-    def run(self, pipeline: Callable[..., Any], arguments: list[str] | None, show: Callable[[Any], Any] = str) -> None:
-        """Call `pipeline` with the options in `arguments`, and print what `show` makes of its results."""
+    def run(self, pipeline: Callable[..., Any], arguments: list[str] | None, show: Callable[[Any], Any] = str) -> Any:
+        """Call `pipeline` with the options in `arguments`, print what `show` makes of its results, and give them."""
         options = vars(self.parse_args(arguments))
         with one_line_errors():
             import_tensorflow_quietly()
@@ -61,6 +64,7 @@ class Parser(argparse.ArgumentParser):
             summary = show(results)
             Console(markup=False, highlight=False, emoji=False).print(summary, soft_wrap=isinstance(summary, str))
             print(f"\nReport: {results.folder / 'README.md'}")
+        return results
 
 
 @contextmanager

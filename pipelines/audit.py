@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import sys
 from dataclasses import fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from pipelines._command import Parser
+from pipelines._command import GATE_FAILED, Parser
 from tfp_robust.errors import InputError
 from tfp_robust.runner.settings import given, resolve
 from tfp_robust.studies.audit.own_model_settings import OwnModelSettings
@@ -18,7 +19,11 @@ if TYPE_CHECKING:
 
 def settings_of(config: Path | str | None = None, **options: Any) -> AuditSettings:
     """`OwnModelSettings` if the file or the options name a `model`, and otherwise those for a study's models."""
-    table = given(config, options)
+    settings = _resolve(given(config, options))
+    return settings.with_budgets(settings)
+
+
+def _resolve(table: dict[str, Any]) -> AuditSettings:
     if table.get("model") is not None:
         return resolve(None, OwnModelSettings, **table)
     if isinstance(table.get("architecture"), str):
@@ -33,7 +38,7 @@ def run(config: Path | str | None = None, **options: Any) -> AuditReport:
     """Train the models or open the user's, attack each directly, check the attacks, and report.
 
     `config` is a TOML file, and `options` override it: they are fields of `AuditSettings`, or with a `model` those
-    of `OwnModelSettings`.
+    of `OwnModelSettings`. It never exits: the result's `passed` is the verdict of the gate.
     """
     settings = settings_of(config, **options)
 
@@ -45,8 +50,10 @@ def run(config: Path | str | None = None, **options: Any) -> AuditReport:
 
 
 def main(arguments: list[str] | None = None) -> None:
-    """Run the study from the command line."""
-    Parser("audit", __doc__, AuditSettings, OwnModelSettings).run(run, arguments)
+    """Run the study from the command line. A study's models are gated only if something is required of them."""
+    result = Parser("audit", __doc__, AuditSettings, OwnModelSettings).run(run, arguments)
+    if result.gated and not result.passed:
+        sys.exit(GATE_FAILED)
 
 
 if __name__ == "__main__":

@@ -6,8 +6,6 @@ from pathlib import Path
 
 import pytest
 
-from pipelines import audit
-from tfp_robust.errors import InputError
 from tfp_robust.runner import running
 
 STORED = sorted((Path(__file__).parents[2] / "reports").glob("published-*/*/settings.toml"))
@@ -43,6 +41,8 @@ def settings_of(monkeypatch):
         ("audit --model m.h5 --no-random", "random", False),
         ("audit --model m.h5 --random", "random", True),
         ("audit --model m.h5", "steps", 50),
+        ("audit --model a.h5 --model mine:net", "model", ("a.h5", "mine:net")),
+        ("audit --model a.h5 --epsilons 0.1 --require linf:0.2=5", "epsilons", (0.1, 0.2)),
         ("audit", "steps", 20),
         ("detectors --thorough", "thorough", True),
         ("segmentation --classes Road 'Traffic light' --void 0", "classes", ("Road", "Traffic light")),
@@ -55,7 +55,6 @@ def test_an_option_reaches_its_setting(settings_of, command, field, value):
 @pytest.mark.parametrize(
     "command",
     [
-        "audit --model a --model b",
         "audit --model a --surrogate b --surrogate c",
         "audit --model a --random --no-random",
         "audit --model a --image-size 96 --image-size 128",
@@ -67,14 +66,6 @@ def test_an_option_reaches_its_setting(settings_of, command, field, value):
 def test_an_option_for_one_value_is_refused_twice(settings_of, capsys, command):
     assert settings_of(command) == 2
     assert re.fullmatch(r"error: --[\w-]+ is given twice.*\n", capsys.readouterr().err)
-
-
-def test_several_models_are_refused_in_python_and_in_a_file(tmp_path):
-    (tmp_path / "two.toml").write_text('model = ["a", "b"]')
-    with pytest.raises(InputError, match="give one path"):
-        audit.run(tmp_path / "two.toml")
-    with pytest.raises(InputError, match="give one path"):
-        audit.run(model=["a", "b"])
 
 
 def test_help_gives_the_defaults_of_each_preset(settings_of, capsys):

@@ -9,14 +9,15 @@ from tfp_robust.report.results import Report
 from tfp_robust.report.table import Bold, Table
 from tfp_robust.report.text import NONE, listed
 
-MISSED = "What APGD missed and this found"
+MAIN, MISSED = "{}", "What {} missed and this found"
 HEADINGS = {
     "accuracy": ("The model", "Acc."),
     "softmax": ("The model", "Softmax"),
     "randomness": ("The model", "Noise"),
     "batch": ("The model", "Batch"),
-    "gradients": ("APGD", "Gradient"),
-    "unbounded": ("APGD", "No ε"),
+    "responds": ("The model", "Scores"),
+    "gradients": (MAIN, "Gradient"),
+    "unbounded": (MAIN, "No ε"),
     "one-step": (MISSED, "1 step"),
     "smaller": (MISSED, "Less ε"),
     "doubled": (MISSED, "Twice"),
@@ -31,6 +32,7 @@ TITLES = {
     "softmax": "One softmax",
     "randomness": "Fresh noise",
     "batch": "Ignores the batch",
+    "responds": "Scores respond",
     "gradients": "Gradients",
     "unbounded": "No budget",
     "one-step": "One step",
@@ -54,13 +56,22 @@ def _verdict(repeats: pd.DataFrame) -> str:
     return (count or "pass") if "pass" in statuses else NONE
 
 
+def _main_attacks(results: Report) -> str:
+    """What the checks put to the test, in the words of their records."""
+    if results.checks.evidence.str.contains("APGD").any():
+        return "APGD"
+    return "the main attacks" if results.black_box else "the gradient attacks"
+
+
 def section(results: Report, corner: str = "Model") -> Iterator[Table | str]:
     """The table of the checks, and the evidence of each failure. Results with no checks give nothing."""
     if results.checks.empty:
         return
-    columns = []
+    columns, main = [], _main_attacks(results)
     for check, rows in results.checks.groupby("check", sort=False):
         group, label = HEADINGS.get(str(check), ("", _title(check)))
+        group = group.format(main)
+        group = group[:1].upper() + group[1:]
         columns.append((group, label, {key: _verdict(repeats) for key, repeats in rows.groupby(results.key)}))
     caption = (
         f"The audit's checks on itself. A number counts the {results.noun}, of {results.attacked:,}, that show the "

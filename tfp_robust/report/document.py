@@ -1,7 +1,7 @@
 """A report as a whole, and its README.md, report.tex and settings.toml."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import pandas as pd
@@ -25,6 +25,7 @@ class Document:
     frames: dict[str, pd.DataFrame]  # each becomes NAME.csv
     footer: list[str]  # Markdown, for the README alone
     settings: dict[str, Any] | None  # for settings.toml, if a pipeline can run them
+    files: dict[str, bytes] = field(default_factory=dict)  # any others, by their paths in the folder
 
 
 def to_markdown(document: Document) -> str:

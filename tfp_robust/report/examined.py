@@ -36,13 +36,14 @@ class Examined(Report):
         """The contents of results.csv."""
         rows = super().rows
         rows[["accuracy_low", "accuracy_high"]] = list(map(intervals.wilson, rows.accuracy, rows.n))
-        return rows
+        stated = any("black_box" in record for record in self.records)
+        return rows.assign(black_box=rows.model.isin(self.black_box)) if stated else rows
 
     @property
     def worst_case(self) -> pd.DataFrame:
         """The headline: the rows of the worst case in L-infinity."""
         columns = ["model", "repeat", "epsilon", "accuracy", "accuracy_low", "accuracy_high", "trusted"]
-        return self.where(condition="worst-case")[columns].reset_index(drop=True)
+        return self.where(condition="worst-case").filter([*columns, "black_box"]).reset_index(drop=True)
 
     @cached_property
     def _outcomes(self) -> pd.DataFrame:

@@ -6,6 +6,7 @@ less: `overlap` is the share of one repeat's that another has too.
 """
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -22,6 +23,7 @@ class Estimate(NamedTuple):
     high: float
 
 
+@lru_cache(maxsize=4096)
 def wilson(share: float, count: int) -> tuple[float, float]:
     """Wilson's score interval for `share` per cent of `count`."""
     interval = stats.binomtest(round(share * count / 100), count).proportion_ci(method="wilson")

@@ -89,7 +89,9 @@ def assemble(results: Report, title: str, sections: Outline, **frames: pd.DataFr
         command = f"    python -m pipelines.{results.manifest['pipeline']} --config settings.toml"
         if results.settings["dataset"] not in ("digits", "synthetic"):
             command += " --data PATH"
-        footer += ["To run it again:", command if results.catalogued else f"{command} --model FILE"]
+        if not results.catalogued:
+            command += " --model FILE" * (2 if results.settings.get("ensemble") else len(results.models))
+        footer += ["To run it again:", command]
     filled: Outline = {heading: parts for heading, given in sections.items() if (parts := list(given))}
     return Document(title, filled, frames, footer, results.settings if results.from_study else None)
 

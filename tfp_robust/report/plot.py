@@ -12,6 +12,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 COLUMN_INCHES = 3.3
+LEGEND_LETTERS = 66
+"""About as many letters of names fit into one row of a legend."""
 STYLE = {
     "font.size": 7,
     "axes.titlesize": 7,
@@ -61,7 +63,8 @@ def legend(figure: Figure) -> None:
     spacing: dict[str, Any] = {"handletextpad": 0.3, "columnspacing": 0.7, "handlelength": 1.6, "labelspacing": 0.3}
     # Matplotlib's own choice would leave out a name that starts with an underscore.
     named = [line for line in figure.axes[0].get_lines() if not re.fullmatch(r"_child\d+", str(line.get_label()))]
-    figure.legend(handles=named, loc="outside upper center", ncols=3, fontsize=6.5, borderpad=0, **spacing)
+    across = np.clip(LEGEND_LETTERS // max((len(str(line.get_label())) for line in named), default=1), 1, 3)
+    figure.legend(handles=named, loc="outside upper center", ncols=across, fontsize=6.5, borderpad=0, **spacing)
 
 
 def picture_grid(strips: Sequence[tuple[str, np.ndarray, Any]], *, left: float, headings: Sequence[str] = ()) -> Figure:

@@ -3,6 +3,7 @@
 import shutil
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import cycle
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -125,7 +126,15 @@ class Report:
     def models(self) -> dict[Any, Label]:
         """What tables have a row for and figures a mark, in order."""
         names = [record["model"] for record in self.records if "model" in record]
-        return {name: self.label(name) if self.catalogued else Label("Other", name) for name in names}
+        if self.catalogued:
+            return {name: self.label(name) for name in names}
+        colors = cycle([Label.color, *catalog.OWN_COLORS])
+        return {name: Label("Other", name + " (black-box)" * (name in self.black_box), next(colors)) for name in names}
+
+    @cached_property
+    def black_box(self) -> set[str]:
+        """The models that gave no gradients, so that they met only queries and transferred attacks."""
+        return {record["model"] for record in self.records if record.get("black_box")}
 
     def frame(self, table: str) -> pd.DataFrame:
         """The rows of `table` in all records, each with the data set and with its record's model and repeat."""

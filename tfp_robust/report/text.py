@@ -8,7 +8,8 @@ import pandas as pd
 from tfp_robust.core.units import budget
 
 _LATEX = {
-    **{character: "\\" + character for character in "&%$#_{}"},
+    **{character: "\\" + character for character in "&%#_{}"},
+    "$": r"$\$$",  # in text it comes from a font that a small TeX Live has only as a bitmap
     "\\": r"\textbackslash{}",
     "~": r"\textasciitilde{}",
     "^": r"\textasciicircum{}",

@@ -1,10 +1,12 @@
 """Put a report into its folder without harming the one that is there."""
 
+import re
 import shutil
 from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
 import matplotlib.style
+import pandas as pd
 
 from tfp_robust.files import atomic, digest, locked, scratch_for, write_json
 from tfp_robust.report import plot
@@ -30,6 +32,21 @@ class Publishable(Protocol):
 
 S = TypeVar("S", bound=Publishable)
 
+OPTIONAL = ("tables/*.*", "figures/*.*", "adversarial/*/*/*.png", "differences.csv")
+"""Files that one report has and the next in its folder may lack."""
+
+
+def _as_text(cell: object) -> object:
+    """A spreadsheet would run a name such as `=A1` as a formula. An apostrophe before it keeps it text."""
+    return f"'{cell}" if isinstance(cell, str) and re.match(r"(?![+-][\d.]*\Z)[=+\-@\t\r]", cell) else cell
+
+
+def _to_csv(frame: pd.DataFrame) -> str:
+    texts = {name: column.map(_as_text) for name, column in frame.items() if column.dtype.kind == "O"}
+    # An image's budget gets all its digits, since a reader compares it with a fraction such as 2/255.
+    texts |= {name: column.map(repr, "ignore") for name, column in frame.filter(like="_epsilon").items()}
+    return frame.assign(**texts).to_csv(index=False, float_format="%.8g", lineterminator="\n")
+
 
 def _render(results: Publishable, folder: Path) -> None:
     (folder / "tables").mkdir(parents=True)
@@ -40,7 +57,7 @@ def _render(results: Publishable, folder: Path) -> None:
         if document.settings:
             texts["settings.toml"] = to_toml(document.settings)
         for name, frame in document.frames.items():
-            texts[f"{name}.csv"] = frame.to_csv(index=False, float_format="%.8g", lineterminator="\n")
+            texts[f"{name}.csv"] = _to_csv(frame)
         for part in (part for parts in document.sections.values() for part in parts):
             if isinstance(part, Table):
                 texts[f"tables/{part.name}.tex"] = part.to_latex()
@@ -48,6 +65,9 @@ def _render(results: Publishable, folder: Path) -> None:
                 part.save(folder / "figures")
     for name, text in texts.items():
         (folder / name).write_text(text, encoding="utf-8")
+    for name, content in document.files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(content)
 
 
 def write_files(results: Publishable) -> set[Path]:
@@ -56,7 +76,7 @@ def write_files(results: Publishable) -> set[Path]:
         _render(results, scratch)
         names = {path.relative_to(scratch) for path in scratch.rglob("*") if path.is_file()}
         for name in names:
-            (results.folder / name).parent.mkdir(exist_ok=True)
+            (results.folder / name).parent.mkdir(parents=True, exist_ok=True)
             (scratch / name).replace(results.folder / name)
     return names
 
@@ -73,9 +93,7 @@ def publish(results: S) -> S:
                 if not copy.exists():
                     with atomic(copy) as scratch:
                         shutil.copytree(folder, scratch)
-                outdated = [
-                    path.relative_to(copy) for part in ("tables", "figures") for path in copy.glob(f"{part}/*.*")
-                ]
+                outdated = [path.relative_to(copy) for pattern in OPTIONAL for path in copy.glob(pattern)]
         for name in set(outdated) - write_files(results):
             (folder / name).unlink(missing_ok=True)
         write_json(folder / "manifest.json", manifest)

@@ -1,6 +1,6 @@
 """The audit of one model, from its predictor to its record."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -19,11 +19,12 @@ from tfp_robust.evaluation.calibration import calibration
 from tfp_robust.evaluation.judging import Store
 from tfp_robust.evaluation.metrics import alarm_rates
 from tfp_robust.evaluation.retries import TRIES
-from tfp_robust.files import derive_seed
+from tfp_robust.files import derive_seed, digest_arrays
 from tfp_robust.perturbations import perturb
 from tfp_robust.runner.rows import accuracy_row
+from tfp_robust.studies.audit import by_image
 
-RECIPE = 2
+RECIPE = 3
 """Raise it by hand when a change to the code changes what an audit gives."""
 
 STRENGTHS = (0.25, 0.5, 1.0, 2.0, 4.0)
@@ -38,12 +39,15 @@ class Evidence:
 
     images: Array  # attacked and perturbed
     labels: np.ndarray
+    ids: Sequence[str | int]  # each image's name in the data, or its place in the caller's array
     scored: tuple[Array, np.ndarray]  # clean images and labels, for calibration and false alarms
     validation: Array | None  # other clean images, to set the alarm's thresholds; or `scored` sets them
     source: str | None = None  # the model that transferred attacks are made on
     transfers: Mapping[str, Callable[[float], Array]] = field(default_factory=dict)  # budget -> attacked images
     perturbations: Mapping[str, Any] = field(default_factory=dict)
     attacks: Mapping[str, Attack] = field(default_factory=dict)  # run on the model itself, beside the suite
+    sheet: bool = False  # whether the record holds a few clean and adversarial pairs
+    files: bool = False  # and a PNG file of every broken image
 
 
 def attack(
@@ -70,6 +74,7 @@ def attack(
         attacks=evidence.attacks,
         candidates=(Candidates(a, make(t.epsilon), t) for a, make in evidence.transfers.items() for t in linf),
         retry=headline if deployed.varies(evidence.images) else None,
+        keep=[*linf, *l2] if evidence.files else by_image.shown(linf) if evidence.sheet else [],
         seed=plan.seed,
         store=store,
         progress=progress,
@@ -93,13 +98,17 @@ def examine(name: str, model: Predictor, evidence: Evidence, plan: Plan, *more: 
     rows = [accuracy_row("clean", outcomes.clean)]
     rows += [accuracy_row(kind, found, strength=strength) for (kind, strength), found in perturbed.items()]
     rows += _transferred_rows(outcomes, evidence, linf)
-    rows += [row for threats in (linf, l2) if threats for row in _direct_rows(name, outcomes, evidence, threats)]
+    families = [threats for threats in (linf, l2) if threats]
+    rows += [row for threats in families for row in _direct_rows(name, outcomes, evidence, threats)]
     for tries in TRIES if outcomes.predictor.varies(images) else ():
         retried = outcomes.worst(headline).assign(correct=outcomes.tries >= tries)
         rows.append(accuracy_row(f"worst-case-{tries}-tries", retried, headline, name))
-    return {
+    record = {
         "model": name,
-        "method": describe(plan),
+        "fingerprints": {"model": model.facts.fingerprint, "images": digest_arrays(images, evidence.labels)},
+        "black_box": outcomes.black_box,
+        "method": describe(plan, black_box=outcomes.black_box),
+        "shape": list(images.shape[1:]),
         "draws": outcomes.draws,
         "gradient_draws": model.with_draws(plan.gradient_draws).draws(images),
         "held_out": evidence.validation is not None,
@@ -107,7 +116,13 @@ def examine(name: str, model: Predictor, evidence: Evidence, plan: Plan, *more: 
         "checks": outcomes.checks,
         "alarm": list(_alarm_rows(outcomes, evidence, perturbed, linf, evasions, clean)),
         **calibration(clean, evidence.scored[1]),
+        "images": by_image.columns(outcomes, evidence.ids, families),
     }
+    if evidence.sheet:
+        record["pairs"] = list(by_image.pairs(outcomes, by_image.shown(linf)))
+    if evidence.files:
+        record["files"] = [file for threats in families for file in by_image.files(outcomes, threats, plan)]
+    return record
 
 
 def _alarms(deployed: Predictor, evidence: Evidence, clean: dict[str, np.ndarray]) -> list[UnderAlarm]:
@@ -130,7 +145,8 @@ def _transferred_rows(outcomes: Outcomes, evidence: Evidence, threats: list[Thre
 
 def _direct_rows(name: str, outcomes: Outcomes, evidence: Evidence, threats: list[Threat]) -> Iterator[dict[str, Any]]:
     norm = threats[0].norm
-    for method in (*REPORTED, *evidence.attacks):
+    ran = set(outcomes.rows.attack) if outcomes.black_box else REPORTED
+    for method in (*(method for method in REPORTED if method in ran), *evidence.attacks):
         yield from (accuracy_row(catalog.in_norm(method, norm), outcomes.worst(t, [method]), t, name) for t in threats)
     worst = catalog.in_norm("worst-case", norm)
     yield accuracy_row(worst, outcomes.clean, Threat(epsilon=0.0, norm=norm), name)

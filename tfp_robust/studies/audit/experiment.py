@@ -52,6 +52,7 @@ def evidence_of(
     return Evidence(
         to_unit(read(attacked)),
         attacked.labels,
+        attacked.ids.tolist(),
         (to_unit(read(scored)), scored.labels),
         None if validation is None else to_unit(read(validation)),
         perturbations={name: settings.method(name) for name in settings.perturbations},

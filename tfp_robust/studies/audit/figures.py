@@ -19,7 +19,11 @@ FEW = 10
 def _curves(audit: Audit, axes: Axes, condition: str, norm: str) -> None:
     epsilons = audit.settings["epsilons" if norm == "linf" else "l2_epsilons"]
     places, opacity = np.sqrt([0, *epsilons]), 0.25 / len(audit.models) ** 0.5
+    met = set(audit.where(condition=condition).model)
     for key, model in audit.models.items():
+        if key not in met:
+            axes.plot([], [], **style(audit, key, clip_on=True))  # for the legend
+            continue
         points = [audit.accuracy(key, "clean"), *(audit.accuracy(key, condition, e) for e in epsilons)]
         values, low, high = np.transpose(points)
         axes.fill_between(places, low, high, color=model.color, alpha=opacity, linewidth=0)

@@ -7,6 +7,7 @@ from tfp_robust.core.units import budget
 from tfp_robust.report.checks import distrust
 from tfp_robust.report.results import select
 from tfp_robust.report.text import listed, span, with_interval
+from tfp_robust.studies.audit import breakdown, comparison
 from tfp_robust.studies.audit.results import PAPER_BUDGET, Audit
 
 FEW_ERRORS = 10
@@ -25,8 +26,11 @@ def _clear_gains(audit: Audit, kinds: list[str], epsilon: float) -> str:
 def _transfer(audit: Audit) -> str:
     (epsilon,) = audit.budgets(PAPER_BUDGET)
     if not audit.catalogued:
-        kept = listed([with_interval(audit.accuracy(kind, "transfer", epsilon)) for kind in audit.models])
-        return f"Under attacks made on {audit.transfer_source} at ε = {budget(epsilon)}, its accuracy is {kept} %."
+        kept = [
+            f"{audit.models[kind].name} keeps {with_interval(audit.accuracy(kind, 'transfer', epsilon))} %"
+            for kind in audit.transferred_to
+        ]
+        return f"Under attacks made on {audit.transfer_source} at ε = {budget(epsilon)}, {listed(kept)}."
     others = [kind for kind in audit.models if kind not in (catalog.SOURCE, catalog.CONTROL)]
     gains = [f"{audit.models[k].name} {with_interval(audit.gain(k, 'transfer', epsilon), '+.1f')}" for k in others]
     baseline, control = (audit.accuracy(k, "transfer", epsilon).value for k in (catalog.SOURCE, catalog.CONTROL))
@@ -48,6 +52,17 @@ def _direct(audit: Audit) -> Iterator[str]:
         left = [f"{with_interval(audit.accuracy(kind, 'worst-case', e))} % at ε = {budget(e)}" for e in epsilons]
         clean = audit.accuracy(kind, "clean").value
         yield f"Attacked directly, {audit.models[kind].name} falls from {clean:.1f} % to {listed(left)}."
+
+
+def _black_box(audit: Audit) -> Iterator[str]:
+    for kind in (kind for kind in audit.models if kind in audit.black_box):
+        transfer = (
+            " and transferred attacks" if kind in audit.transferred_to else ", with no --surrogate to transfer from"
+        )
+        yield (
+            f"{kind} gave no gradients, so its figures are black-box figures: it met only queries{transfer}. "
+            "An attacker who has its weights may do much more harm."
+        )
 
 
 def _tries(audit: Audit) -> Iterator[str]:
@@ -89,10 +104,10 @@ def _alarm(audit: Audit) -> Iterator[str]:
 
 def findings(audit: Audit) -> Iterator[str]:
     """The paragraphs of the findings. Distrust comes first, since it qualifies all the rest."""
-    yield from distrust(audit)
+    yield from (*distrust(audit), *_black_box(audit))
     if audit.has_transfer:
         yield _transfer(audit)
-    yield from (*_direct(audit), *_tries(audit), *_alarm(audit))
+    yield from (*_direct(audit), *comparison.findings(audit), *breakdown.weakest(audit), *_tries(audit), *_alarm(audit))
     closing = "Brackets hold 95 % intervals."
     if audit.catalogued:
         closing += " They are not corrected for the many comparisons."

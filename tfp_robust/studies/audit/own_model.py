@@ -1,114 +1,138 @@
-"""The audit of a user's model file, as a job."""
+"""The audit of a user's models, as jobs."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+import os
+import uuid
+from contextlib import chdir, nullcontext
+from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from typing import Any, cast
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from tfp_robust import catalog
-from tfp_robust.adapters.feed import MAX_SIDE
 from tfp_robust.adapters.misfeeding import MOST_IMAGES
-from tfp_robust.adapters.opening import Model, class_names, open_model, plain_name, trained_here
+from tfp_robust.adapters.opening import Model, class_names, open_model, trained_here
 from tfp_robust.adapters.resizing import choose_resizing
-from tfp_robust.adapters.sizing import input_shape, size_text
-from tfp_robust.adapters.target import Adapted
+from tfp_robust.adapters.sizing import input_shape
 from tfp_robust.core.arrays import Array
-from tfp_robust.core.plan import MAX_IMAGES, Plan
+from tfp_robust.core.plan import MAX_IMAGES
 from tfp_robust.data import Dataset, Split, to_unit
 from tfp_robust.errors import InputError
 from tfp_robust.evaluation.judging import parts
 from tfp_robust.files import digest, digest_arrays
 from tfp_robust.runner.jobs import Job, record_key
+from tfp_robust.runner.own_model import as_in_training, size_for
 from tfp_robust.runner.progress import Progress
 from tfp_robust.runner.records import store
 from tfp_robust.runner.repeat import Repeat
-from tfp_robust.studies.audit.examination import Evidence, attack, examine
+from tfp_robust.studies.audit.entries import Entry, entries
+from tfp_robust.studies.audit.examination import Evidence, attack
 from tfp_robust.studies.audit.experiment import common_inputs, evidence_of, forget_parts, stored_part, stored_parts
-from tfp_robust.studies.audit.own_model_evidence import own_record, prepare
+from tfp_robust.studies.audit.own_model_evidence import Prepared, own_record, prepare
 from tfp_robust.studies.audit.own_model_settings import OwnModelSettings
 
+FINGERPRINTS = ("Fingerprint", "Surrogate")
 FEWEST_HELD_OUT = 100
 MAX_PIXELS = 2**26
 """Of the clean images that are scored or set thresholds for a user's model: 1,337 at 224x224."""
 
 
-@dataclass(frozen=True)
-class _Audit:
-    """A user's model, ready to be attacked."""
-
-    name: str
-    record: str
-    subject: Adapted
-    evidence: Evidence
-    plan: Plan
-
-
-_opened: WeakKeyDictionary[Repeat, _Audit] = WeakKeyDictionary()
-"""A worker opens the model once for all its jobs."""
+_opened: WeakKeyDictionary[Repeat, dict[str, Prepared]] = WeakKeyDictionary()
+"""A worker opens the models once for all its jobs."""
 
 
 def own(settings: OwnModelSettings, data: Dataset, progress: Progress) -> tuple[list[str], list[Job]]:
-    """The record of a user's model, and the jobs that make it. On a cluster, each part of the images is a job.
+    """The records of a user's models, and the jobs that make them. On a cluster, each part of the images is a job.
 
-    The model is opened and probed here, so that a mistake shows before anything is written.
+    Every model is opened and probed here, so that a mistake shows before any attack and before anything is written.
     """
-    audit = _open(settings, data, progress)
-    if not settings.workers and not settings.scheduler:
-        return [audit.record], [Job("Auditing", audit.name, 0, _write, (audit,))]
-    if (settings.report_folder / audit.record).exists():
-        return [audit.record], []
-    jobs = [
-        Job("Attacking", f"images {part.start + 1} to {part.stop}", 0, on_worker, (audit.record, number))
+    audits = _open(settings, data, progress)
+    jobs: list[Job] = []
+    for record, audit in audits.items():
+        if not settings.workers and not settings.scheduler:
+            jobs.append(Job("Auditing", audit.name, 0, _write, (record, audit)))
+        elif not (settings.report_folder / record).exists():
+            jobs += _jobs_for_workers(record, audit)
+    return list(audits), jobs
+
+
+def _jobs_for_workers(record: str, audit: Prepared) -> list[Job]:
+    about = os.getcwd(), record
+    attacks = [
+        Job("Attacking", f"images {part.start + 1} to {part.stop} of {audit.name}", 0, on_worker, (*about, number))
         for number, part in enumerate(parts(audit.evidence.images))
     ]
-    return [audit.record], [*jobs, Job("Auditing", audit.name, 0, on_worker, (audit.record, None), jobs)]
+    return [*attacks, Job("Auditing", audit.name, 0, on_worker, (*about, None), attacks)]
 
 
-def on_worker(repeat: Repeat, record: str, part: int | None) -> None:
-    """The job that attacks one `part` of the images for `record`, or with None writes the record."""
+def on_worker(repeat: Repeat, folder: str, record: str, part: int | None) -> None:
+    """The job that attacks one `part` of the images for `record`, or with None writes the record.
+
+    Relative paths and the modules of `module:name` are looked for in the client's working `folder`.
+    """
     if repeat not in _opened:
-        _opened[repeat] = _open(cast(OwnModelSettings, repeat.settings), repeat.data, repeat.progress)
-    audit = _opened[repeat]
-    if audit.record != record:
+        with chdir(folder) if os.path.isdir(folder) else nullcontext():
+            _opened[repeat] = _open(cast(OwnModelSettings, repeat.settings), repeat.data, repeat.progress)
+    if (audit := _opened[repeat].get(record)) is None:
         raise InputError("a worker finds another model or other images than this process: give both the same files")
     if part is None:
-        _write(repeat, audit)
+        _write(repeat, record, audit)
     else:
-        attack(audit.subject.predictor, _evidence(repeat, audit), audit.plan, store=stored_parts(repeat, record, part))
+        evidence = _stored(repeat, record, audit.evidence)
+        attack(audit.subject.predictor, evidence, audit.plan, store=stored_parts(repeat, record, part))
 
 
-def _evidence(repeat: Repeat, audit: _Audit) -> Evidence:
+def _stored(repeat: Repeat, record: str, evidence: Evidence) -> Evidence:
     """With each transferred set made once, whichever job needs it first."""
 
     def transferred(name: str, epsilon: float) -> Array:
-        make = partial(audit.evidence.transfers[name], epsilon)
-        return stored_part(repeat, audit.record, f"{name}-{digest(epsilon)}", lambda: {"images": make()})["images"]
+        make = partial(evidence.transfers[name], epsilon)
+        return stored_part(repeat, record, f"{name}-{digest(epsilon)}", lambda: {"images": make()})["images"]
 
-    return replace(audit.evidence, transfers={name: partial(transferred, name) for name in audit.evidence.transfers})
-
-
-def _write(repeat: Repeat, audit: _Audit) -> None:
-    def tables(update: Callable[[float], None]) -> dict[str, Any]:
-        evidence, kept = _evidence(repeat, audit), stored_parts(repeat, audit.record)
-        found = examine(audit.name, audit.subject.predictor, evidence, audit.plan, update, kept)
-        return own_record(found | {"audited": audit.subject.audited})
-
-    store(repeat, audit.name, audit.record, tables)
-    forget_parts(repeat, audit.record)
+    return replace(evidence, transfers={name: partial(transferred, name) for name in evidence.transfers})
 
 
-def _open(settings: OwnModelSettings, data: Dataset, progress: Progress) -> _Audit:
-    path = Path(settings.model or "")
-    model, name, feed = open_model(path, architecture=settings.architecture), plain_name(path.resolve()), settings.feed
-    data = _as_in_training(model, data, renamed=feed.classes is not None)
-    repeat = Repeat(settings, data, 0, progress)
+def _write(repeat: Repeat, record: str, audit: Prepared) -> None:
+    resumable = replace(audit, evidence=_stored(repeat, record, audit.evidence))
+    store(repeat, audit.name, record, lambda update: own_record(resumable.record(update, stored_parts(repeat, record))))
+    forget_parts(repeat, record)
+
+
+def _open(settings: OwnModelSettings, data: Dataset, progress: Progress) -> dict[str, Prepared]:
+    """Each model by the name of its record. If one may have trained on the data, all get the images that it has not."""
+    common: dict[str, Any] = {key: getattr(settings, key) for key in ("ensemble", "surrogate", "architecture")}
+    opened = []
+    for entry in entries(settings.model, settings.feed, settings.feeding, **common):
+        with entry.blamed():
+            model = open_model(entry.model, architecture=entry.architecture)
+            data = as_in_training(model, data, renamed=entry.feed.classes is not None)
+        opened.append((entry, model))
+    audits = {}
+    for entry, model in opened:
+        with entry.blamed():
+            audit = _prepare(entry, model, Repeat(settings, data, 0, progress))
+            if (settings.workers or settings.scheduler) and not _has_fingerprints(audit):
+                raise InputError(
+                    "the model has no fingerprint for workers to compare, so it must be audited without them"
+                )
+        images = data.fingerprint, digest_arrays(audit.evidence.images), settings.save_images
+        subject = catalog.code_key(entry.architecture or ""), audit.subject.audited, class_names(model), entry.feed
+        key = record_key(common_inputs(settings), subject, images, audit.plan) if _has_fingerprints(audit) else None
+        audits[f"records/{entry.name}-{key or uuid.uuid4().hex[:16]}.json"] = audit
+    return audits
+
+
+def _has_fingerprints(audit: Prepared) -> bool:
+    """Without them, nothing shows that a stored record is of this model and its surrogate, so none is reused."""
+    return not any(audit.subject.audited.get(key, "").startswith("none") for key in FINGERPRINTS)
+
+
+def _prepare(entry: Entry, model: Model, repeat: Repeat) -> Prepared:
+    settings, data, feed = cast(OwnModelSettings, repeat.settings), repeat.data, entry.feed
     plan, pool = settings.plan(repeat), data.test.sample(None, repeat.seed("attacked images"))
 
-    size = _size(input_shape(model, feed), data, pool)
+    size = size_for(input_shape(model, feed), data, pool)
     resizing = choose_resizing(
         model, lambda rows, way: to_unit(data.images_at(pool.take(rows), size, way)), pool.labels, feed, data.classes
     )
@@ -122,40 +146,8 @@ def _open(settings: OwnModelSettings, data: Dataset, progress: Progress) -> _Aud
     at_hand = (to_unit(read(probed)), probed.labels) if len(probed.labels) > len(scored.labels) else None
 
     attacks = {attack: settings.method(attack) for attack in settings.attacks}
-    evidence = evidence_of(settings, attacked, scored, validation, read)
-    subject, evidence = prepare(
-        model, evidence, plan, feed, settings.surrogate, attacks, resizing=resizing, names=data.classes, at_hand=at_hand
-    )
-    images = data.fingerprint, digest_arrays(evidence.images)
-    code = catalog.code_key(settings.architecture or "")
-    key = record_key(common_inputs(settings), code, subject.audited, class_names(model), images, plan, feed)
-    return _Audit(name, f"records/{name}-{key}.json", subject, evidence, plan)
-
-
-def _as_in_training(model: Model, data: Dataset, *, renamed: bool) -> Dataset:
-    """The data, split as a study would if one of our models may have trained on this very folder."""
-    classes = class_names(model)
-    if classes and data.name != "folder" and not renamed and len(classes) != len(data.classes):
-        raise InputError(f"the model has {len(classes)} classes and the data has {len(data.classes)}")
-    if not trained_here(model) or classes != data.classes or data.own_test or len(data.train.labels):
-        return data
-    rest, test = data.test.hold_out("test")
-    train, validation = rest.hold_out("validation")
-    return replace(data, train=train, validation=validation, test=test) if len(validation.labels) else data
-
-
-def _size(shape: tuple[int | None, ...], data: Dataset, pool: Split) -> tuple[int, int]:
-    """The height and width that the model asks for, or else the images' own."""
-    height, width = shape[:2]
-    if height and width:
-        return height, width
-    native = data.native_size(pool)
-    if max(native) > MAX_SIDE:
-        raise InputError(
-            f"the model takes any size, and the images' own, {size_text(native)}, is past the limit of {MAX_SIDE}: "
-            "give the size that it is deployed at with --image-size"
-        )
-    return height or native[0], width or native[1]
+    evidence = replace(evidence_of(settings, attacked, scored, validation, read), files=settings.save_images)
+    return prepare(entry, model, evidence, plan, attacks, resizing=resizing, names=data.classes, at_hand=at_hand)
 
 
 def _unseen(settings: OwnModelSettings, pool: Split, most: int) -> tuple[Split, Split, Split | None]:

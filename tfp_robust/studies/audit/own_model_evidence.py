@@ -1,7 +1,8 @@
 """What the command and the Python call both do with a user's model before it is examined."""
 
-from collections.abc import Mapping
-from dataclasses import replace
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -10,7 +11,7 @@ import numpy as np
 from tfp_robust import catalog
 from tfp_robust.adapters.class_order import Names
 from tfp_robust.adapters.feed import Feed
-from tfp_robust.adapters.opening import Model, class_names, is_ours, open_model
+from tfp_robust.adapters.opening import Model, class_names, defenses_of, is_ours, open_model
 from tfp_robust.adapters.resizing import Resizing
 from tfp_robust.adapters.sizing import fit, input_shape
 from tfp_robust.adapters.target import Adapted, adapt
@@ -23,41 +24,64 @@ from tfp_robust.evaluation import craft
 from tfp_robust.files import derive_seed
 from tfp_robust.report.stored import FORMAT
 from tfp_robust.runner.records import environment
-from tfp_robust.studies.audit.examination import Evidence
+from tfp_robust.studies.audit.entries import Entry
+from tfp_robust.studies.audit.examination import Evidence, examine
+
+MAX_SAVED_PIXELS = 2**26
+"""Of all the images of a model that are saved as PNG files: 65,536 at 32x32, and 1,337 at 224x224."""
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """A user's model, ready to be attacked."""
+
+    name: str
+    subject: Adapted
+    evidence: Evidence
+    plan: Plan
+    classes: list[str]  # the name of each of the predictor's logits
+
+    def record(self, progress: Callable[[float], None], *store: Any) -> dict[str, Any]:
+        """The tables of the model's record. The arguments are those of `evaluate`."""
+        found = examine(self.name, self.subject.predictor, self.evidence, self.plan, progress, *store)
+        return found | {"audited": self.subject.audited, "classes": self.classes}
 
 
 def prepare(
+    entry: Entry,
     model: Model,
     evidence: Evidence,
     plan: Plan,
-    feed: Feed,
-    surrogate: Any,
     attacks: Mapping[str, Attack],
     *,
     resizing: Resizing,
     names: Names | None = None,
     at_hand: tuple[Array, np.ndarray] | None = None,
-) -> tuple[Adapted, Evidence]:
+) -> Prepared:
     """The model as it will be judged, and the `evidence` at its size with the `attacks` added.
 
     Args:
-        model: a user's, opened.
+        entry: what the user says of the model. Attacks are transferred from its surrogate, which is fed the same way,
+            or else from a defended model without its defenses.
+        model: the entry's, opened.
         evidence: images in [0, 1], of any size.
         plan: the audit's budgets and effort.
-        feed: what the user says of the model. The surrogate is fed the same way.
-        surrogate: the model that attacks are transferred from. By default it is a defended model without its defenses.
         attacks: by name. A built-in one is transferred if there is a model to make it on. Any other attacks the model
             itself, apart from `catalog.TRANSFERRED`, which are there to test the suite and are weaker than it.
         resizing: how the images are, or already were, brought to the model's size.
         names: the name of each label, if labels are more than numbers.
         at_hand: images and labels to probe the models on, if there are more than the scored ones.
     """
+    feed, surrogate = entry.feed, entry.surrogate
     sized = partial(fit, shape=input_shape(model, feed), resize=resizing.way)
     images, scored = sized(evidence.images), (sized(evidence.scored[0]), evidence.scored[1])
+    if evidence.files:
+        _check_saving(images)
     validation = None if evidence.validation is None else sized(evidence.validation)
     probed = scored if at_hand is None else (sized(at_hand[0]), at_hand[1])
     subject = adapt(model, *probed, feed, names)
-    subject = replace(subject, audited=subject.audited | resizing.audited)
+    defenses = {key.title(): ", ".join(names) for key, names in defenses_of(model).items()}
+    subject = replace(subject, audited=subject.audited | resizing.audited | defenses)
     source, called = subject.predictor.facts.undefended, "undefended"
     if surrogate is not None:
         other = _surrogate(open_model(surrogate), *probed, feed, names)
@@ -77,8 +101,24 @@ def prepare(
             direct[name] = DirectSquare(queries=attack.queries)
         elif name not in catalog.TRANSFERRED:
             direct[name] = attack
-    fitted = replace(evidence, images=images, scored=scored, validation=validation)
-    return subject, replace(fitted, source=called, transfers=transfers, attacks=direct)
+    fitted = replace(evidence, images=images, scored=scored, validation=validation, sheet=True)
+    evidence = replace(fitted, source=called, transfers=transfers, attacks=direct)
+    return Prepared(entry.name, subject, evidence, plan, _class_names(subject, names))
+
+
+def _check_saving(images: Array) -> None:
+    if images.shape[3] > 4:
+        raise InputError(f"a PNG file holds up to 4 channels, and the images have {images.shape[3]}")
+    if len(images) > (most := MAX_SAVED_PIXELS // math.prod(images.shape[1:3])):
+        raise InputError(f"--save-images takes up to {most:,} images of this size, not {len(images):,}: give fewer")
+
+
+def _class_names(subject: Adapted, names: Names | None) -> list[str]:
+    """The data's names come first. A model may have further classes, under its own names or its outputs' numbers."""
+    own = subject.predictor.facts.classes
+    if not names:
+        return list(own or map(str, range(len(subject.order))))
+    return [*names, *(own or [f"output {number}" for number in subject.order])[len(names) :]]
 
 
 def _surrogate(model: Model, images: Array, labels: np.ndarray, feed: Feed, names: Names | None) -> Adapted:

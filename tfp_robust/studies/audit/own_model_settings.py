@@ -1,25 +1,57 @@
-"""The settings of the audit of a user's model file. Nothing here loads TensorFlow."""
+"""The settings of the audit of a user's models. Nothing here loads TensorFlow."""
 
-from dataclasses import fields
+import os
+from collections.abc import Mapping
+from dataclasses import field, fields
 from typing import Annotated, ClassVar
+
+from pydantic import BeforeValidator
 
 from tfp_robust.adapters.feed import Feed
 from tfp_robust.core.options import Option, options
 from tfp_robust.data import Dataset, load
+from tfp_robust.errors import explained
 from tfp_robust.runner.presets import FULL_EFFORT, Table, defaults
 from tfp_robust.runner.progress import Progress
-from tfp_robust.runner.settings import UserPath
 from tfp_robust.studies.audit.settings import AuditSettings
+
+
+def _as_text(given: object) -> object:
+    """Paths as text, in the lists and tables that they came in."""
+    if isinstance(given, Mapping):
+        return {name: _as_text(model) for name, model in given.items()}
+    if isinstance(given, list | tuple):
+        return tuple(map(_as_text, given))
+    if not isinstance(given, str | os.PathLike) or not str(given):
+        raise ValueError("give a path or module:name for each model; objects go to tfp_robust.audit")
+    return os.fspath(given)
+
+
+def _models(given: object) -> object:
+    return given if given is None else _as_text(given if isinstance(given, Mapping | list | tuple) else [given])
+
+
+Source = str | tuple[str, ...]
+"""A path or `module:name`, or several that make an ensemble."""
 
 
 @options
 class OwnModelSettings(Feed, AuditSettings):  # `image_size` is the feed's
-    """The audit's settings, with a model to audit and its `Feed` in place of the models to train."""
+    """The audit's settings, with the models to audit and their `Feed` in place of the models to train."""
 
     model: Annotated[
-        UserPath | None, Option("PATH", "a Keras file, a SavedModel or one of our models, instead of a study's")
+        tuple[Source, ...] | dict[str, Source] | None,
+        BeforeValidator(_models),
+        Option("PATH", "a model's file, its folder or module:name, instead of a study's. Repeat it to compare models"),
     ] = None
-    surrogate: Annotated[UserPath | None, Option("PATH", "another model, to transfer attacks from")] = None
+    ensemble: Annotated[bool, Option("", "audit all the models as one, which averages their probabilities")] = False
+    feeding: dict[str, Table] = field(default_factory=dict)  # by a model's name, the options that hold for it alone
+    surrogate: Annotated[
+        str | None,
+        BeforeValidator(lambda given: given if given is None else _as_text(given)),
+        Option("PATH", "another model, to transfer attacks from"),
+    ] = None
+    save_images: Annotated[bool, Option("", "write the adversarial images as 8-bit PNG files")] = False
     architecture: Annotated[str | None, Option("MODULE:NAME", "the function that made a saved model of your own")] = (
         None  # type: ignore[assignment]
     )
@@ -49,4 +81,20 @@ class OwnModelSettings(Feed, AuditSettings):  # `image_size` is the feed's
     def spelled_out(self) -> Table:
         unset = [field.name for field in fields(Feed) if getattr(self, field.name) is None]
         left_out = "model", "surrogate", "architecture", *unset
-        return {key: value for key, value in super().spelled_out().items() if key not in left_out}
+        table = super().spelled_out() | {"feeding": spelled_feeding(self.feeding)}
+        return {key: value for key, value in table.items() if key not in left_out}
+
+    def check(self) -> None:
+        super().check()
+        spelled_feeding(self.feeding)
+
+
+def spelled_feeding(feeding: Mapping[str, Mapping[str, object]]) -> dict[str, Table]:
+    """Each model's own fields of `Feed`, checked and as plain data."""
+    spelled = {}
+    for name, own in feeding.items():
+        chosen: Table = {key: value for key, value in own.items() if key not in ("surrogate", "architecture")}
+        with explained("feeding", name):
+            feed = Feed(**chosen)
+        spelled[name] = {key: getattr(feed, key) for key in chosen}
+    return spelled

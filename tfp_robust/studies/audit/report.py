@@ -1,6 +1,8 @@
 """The outline of an audit's report."""
 
 from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
 
 from tfp_robust.core.units import budget
 from tfp_robust.report import checks
@@ -9,13 +11,19 @@ from tfp_robust.report.outline import assemble, audited, for_terminal, opening, 
 from tfp_robust.report.plot import Plot
 from tfp_robust.report.table import Table
 from tfp_robust.report.text import listed
-from tfp_robust.studies.audit import figures, tables
+from tfp_robust.studies.audit import breakdown, comparison, figures, gate, image_rows, tables
 from tfp_robust.studies.audit.findings import findings
 from tfp_robust.studies.audit.results import Audit
+from tfp_robust.studies.audit.summary import summary, to_json
 
 
 class AuditReport(Audit):
     """An audit's results. `print` gives a summary, and `write` the whole report."""
+
+    @property
+    def summary(self) -> dict[str, Any]:
+        """The contents of summary.json: the verdict, and each model's figures, checks and fingerprints."""
+        return summary(self)
 
     def document(self) -> Document:
         """The report's paragraphs, tables and figures."""
@@ -25,7 +33,10 @@ class AuditReport(Audit):
             attacks.append(tables.tries(self))
         sections: Outline = {
             "What was audited": audited(self),
+            "Gate": gate.section(self),
             "Findings": [*findings(self), tables.headline(self), *(figures.accuracy(self, norm) for norm in norms)],
+            "Comparison": comparison.section(self),
+            "Classes and images": breakdown.section(self),
             "Attacks": attacks,
             "Checks": checks.section(self),
             "Uncertainty as an alarm": _alarm(self),
@@ -36,12 +47,19 @@ class AuditReport(Audit):
         if self.from_study:
             about.append(self.title)
         frames = {name: getattr(self, name) for name in ("alarm", "calibration", "reliability", "risk_coverage")}
-        return assemble(self, f"Robustness audit: {', '.join(about)}", sections, **frames)
+        frames |= {name: frame for name in ("images", "classes", "differences") if len(frame := getattr(self, name))}
+        document = assemble(self, f"Robustness audit: {', '.join(about)}", sections, **frames)
+        files = {path: content for record in self.records for path, content in image_rows.png_files(record)}
+        files["summary.json"], footer = to_json(self.summary), document.footer
+        if "require" in self.settings:  # the pages of earlier releases stay as they were
+            footer = ["[summary.json](summary.json) has the verdict and the figures for a program.", *footer]
+        return replace(document, files=files, footer=footer)
 
     def __str__(self) -> str:
         worst = self.worst_case.pivot_table("accuracy", "model", "epsilon", sort=False).rename(columns=budget)
-        found = for_terminal("Worst-case accuracy (%) in L∞", worst.rename_axis(columns="ε"), findings(self))
-        return f"{opening(self)}\n\n{found}"
+        worst = worst.rename(index={key: self.models[key].name for key in self.black_box}).rename_axis(columns="ε")
+        found = for_terminal("Worst-case accuracy (%) in L∞", worst, [*findings(self), *breakdown.saved(self)])
+        return "\n\n".join(filter(None, [opening(self), found, "\n".join(gate.lines(self))]))
 
 
 def _alarm(audit: Audit) -> Iterator[Table | Plot]:

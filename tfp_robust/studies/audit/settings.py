@@ -6,6 +6,7 @@ from tfp_robust import catalog
 from tfp_robust.core.options import any_of, names, options
 from tfp_robust.runner.presets import FULL_EFFORT, Table, merge
 from tfp_robust.runner.settings import DirectSettings
+from tfp_robust.studies.audit.requirements import Gate
 
 AUDITED = (*catalog.PAPER_MODELS, *catalog.BASELINES)
 
@@ -23,7 +24,7 @@ PRESETS: dict[str, Table] = {
 
 
 @options
-class AuditSettings(DirectSettings):
+class AuditSettings(Gate, DirectSettings):
     """Which models are audited, and which attacks they meet beside the suite."""
 
     models: Annotated[tuple[str, ...], names(catalog.MODELS, catalog.SOURCE, catalog.CONTROL, every=AUDITED)] = AUDITED

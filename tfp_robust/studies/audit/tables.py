@@ -18,7 +18,8 @@ def headline(audit: Audit) -> Table:
     columns = [("", "Clean", means(audit.where(condition="clean")))]
     for label, condition, epsilon in cases:
         group = f"{label}, ε = {budget(epsilon)}"
-        accuracies = {key: with_interval(audit.accuracy(key, condition, epsilon)) for key in audit.models}
+        met = audit.where(condition=condition).model.unique()
+        accuracies = {key: with_interval(audit.accuracy(key, condition, epsilon)) for key in met}
         columns.append((group, "Accuracy", accuracies))
         if audit.catalogued:
             others = set(audit.models) - {catalog.CONTROL}
@@ -48,7 +49,7 @@ def attacks(audit: Audit) -> Table:
     # On the model that transferred attacks are made on, those look like direct ones.
     direct = rows[~rows.model.isin(select(rows, condition="transfer").source) & (rows.norm == "linf")].condition
     names = {"transfer": "Transfer"} if audit.has_transfer else {}
-    names |= DIRECT
+    names |= {name: label for name, label in DIRECT.items() if name in set(rows.condition)}
     names |= {name: audit.label(name).label for name in direct if name not in names and "worst-case" not in name}
     columns = [
         (f"L∞ ε = {budget(epsilon)}", label, means(select(rows, condition=name, epsilon=epsilon)))

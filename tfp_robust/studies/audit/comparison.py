@@ -1,0 +1,71 @@
+"""A user's models beside the first of them, in paired differences."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import pandas as pd
+
+from tfp_robust import catalog
+from tfp_robust.core.units import NORMS, budget
+from tfp_robust.report.by_model import marked
+from tfp_robust.report.results import select
+from tfp_robust.report.table import Bold, Table
+from tfp_robust.report.text import listed, with_interval
+from tfp_robust.studies.audit.results import Audit
+
+
+def _difference(row: Any) -> str:
+    return with_interval((row.difference, row.difference_low, row.difference_high), "+.1f")
+
+
+def _clear(row: Any) -> bool:
+    return row.difference_low > 0 or row.difference_high < 0
+
+
+def _case(row: Any) -> str:
+    return (
+        "Clean" if row.condition == "clean" else f"{NORMS.get(row.norm, row.norm)} ε = {budget(row.epsilon, row.norm)}"
+    )
+
+
+def _with_first(audit: Audit) -> tuple[str, pd.DataFrame]:
+    first = next(iter(audit.models))
+    return audit.models[first].name, select(audit.differences, over=first)
+
+
+def findings(audit: Audit) -> Iterator[str]:
+    """A sentence for each model after the first, and one if their images differ in size."""
+    first, rows = _with_first(audit)
+    shown = (rows.condition == "worst-case") & rows.epsilon.isin(audit.budgets(catalog.SMALL, catalog.HEADLINE))
+    for model, own in rows[shown | (rows.condition == "clean")].groupby("model", sort=False):
+        found = [
+            f"{_difference(row)} {'when clean' if row.condition == 'clean' else f'at ε = {budget(row.epsilon)}'}"
+            for row in own.itertuples()
+        ]
+        unclear = "" if any(map(_clear, own.itertuples())) else " Each of these intervals holds zero."
+        yield f"On the same images, {audit.models[model].name} less {first} is, in points, {listed(found)}.{unclear}"
+    if len(rows) and len({tuple(record["shape"]) for record in audit.records}) > 1:
+        yield (
+            "The models take images of different sizes, and each budget is in a model's own pixels. "
+            "The same L₂ budget is a smaller change to each pixel of a larger image."
+        )
+
+
+def section(audit: Audit) -> Iterator[Table]:
+    """The table of the differences at every budget. A single model gives nothing."""
+    first, rows = _with_first(audit)
+    if rows.empty:
+        return
+    columns = []
+    for model, own in rows.groupby("model", sort=False):
+        cells = {_case(row): (Bold if _clear(row) else str)(_difference(row)) for row in own.itertuples()}
+        columns.append(("", marked(audit, model, audit.models[model].name), cells))
+    caption = (
+        f"Each model's worst-case accuracy less that of {first}, in points, on the same {audit.subject()}. Brackets "
+        "hold paired 95 % intervals, which are not corrected for the many comparisons. Bold ones leave out zero."
+    )
+    if audit.distrusted:
+        caption += (
+            f" † A check failed for {listed(sorted(audit.distrusted))}, so those differences are not to be trusted."
+        )
+    yield Table.of("differences", caption, "Images", {case: [case] for case in columns[0][2]}, columns)
