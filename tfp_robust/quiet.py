@@ -3,7 +3,8 @@
 import logging
 import os
 import re
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from functools import cache
 from glob import glob
 from importlib import import_module
@@ -13,21 +14,28 @@ NVIDIA_FILES = ("/dev/nvidia[0-9]*", "/usr/lib/wsl/lib/libcuda.so*")
 """What NVIDIA's driver shows of a GPU, on Linux and under Windows's WSL."""
 
 
+@contextmanager
+def stderr_shut() -> Iterator[None]:
+    """Within this scope the process's standard error goes nowhere, whether Python or C++ writes to it."""
+    stderr = os.dup(2)
+    try:
+        with open(os.devnull, "w") as nowhere:
+            os.dup2(nowhere.fileno(), 2)
+        yield
+    finally:
+        os.dup2(stderr, 2)
+        os.close(stderr)
+
+
 def import_tensorflow_quietly() -> ModuleType:
     """The `tensorflow` module, after `prepare_devices`.
 
     TensorFlow's C++ side logs before it reads its log level, so the import runs with standard error shut.
     """
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-    stderr = os.dup(2)
-    try:
-        with open(os.devnull, "w") as nowhere:
-            os.dup2(nowhere.fileno(), 2)
+    with stderr_shut():
         tf = import_module("tensorflow")
         tf.config.list_physical_devices()
-    finally:
-        os.dup2(stderr, 2)
-        os.close(stderr)
     for name in ("tensorflow", "absl"):
         logging.getLogger(name).setLevel(logging.ERROR)
     prepare_devices()

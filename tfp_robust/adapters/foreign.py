@@ -1,65 +1,75 @@
-"""Other people's models, as objects or as files. A new file format is one module and one line in `READERS`."""
+"""Other people's model files. A new file format is one module and one line in `READERS`."""
 
+import zipfile
 from collections.abc import Callable
+from contextlib import suppress
+from importlib import import_module
 from pathlib import Path
-from typing import Any
 
-import tensorflow as tf
-
-from tfp_robust.adapters import keras_file, keras_model, saved_model
+from tfp_robust.adapters import keras_file, saved_model
+from tfp_robust.adapters.extras import require
 from tfp_robust.adapters.interface import WAY_ROUND, Activated, Foreign
-from tfp_robust.adapters.tfp_distributions import distribution_of, scores_of
 from tfp_robust.errors import InputError
 
-__all__ = ["READERS", "Activated", "Foreign", "read", "wrap"]
+__all__ = ["READERS", "Activated", "Foreign", "read"]
+
+
+def _through_extra(module: str, packages: tuple[str, ...], extra: str, what: str) -> Callable[[Path], Foreign]:
+    """The `read` of one of our modules that imports the `packages` of an extra."""
+
+    def reader(path: Path) -> Foreign:
+        for package in packages:
+            require(package, extra=extra, purpose=what)
+        return import_module(f"tfp_robust.adapters.{module}").read(path)
+
+    return reader
+
+
+def _is_onnx(path: Path) -> bool:
+    return path.is_file() and path.suffix.lower() == ".onnx"
+
+
+def _is_tflite(path: Path) -> bool:
+    return path.is_file() and (path.suffix.lower() == ".tflite" or _start(path)[4:] == b"TFL3")
+
+
+def _start(path: Path) -> bytes:
+    with path.open("rb") as stream:
+        return stream.read(8)
+
 
 READERS: list[tuple[Callable[[Path], bool], Callable[[Path], Foreign]]] = [
     (saved_model.recognizes, saved_model.read),
+    (_is_onnx, _through_extra("onnx_file", ("onnx", "onnxruntime"), "onnx", "an ONNX file")),
+    (_is_tflite, _through_extra("tflite_file", ("ai_edge_litert",), "tflite", "a TFLite file")),
     (keras_file.recognizes, keras_file.read),
 ]
 """For each format, a function that tells whether a path holds it, and one that opens it."""
 
-PICKLES = (".pkl", ".pickle", ".joblib", ".pt", ".pth", ".ckpt")
+PICKLES = (".pkl", ".pickle", ".joblib", ".pt", ".pth", ".ckpt", ".pt2", ".ptl", ".jit", ".torchscript")
 
 
 def read(path: Path) -> Foreign:
     """Open the model in a file or a folder, without running any code that it holds."""
-    if not path.is_dir():
-        with path.open("rb") as stream:
-            pickled = stream.read(1) == b"\x80"
-        if pickled or path.suffix.lower() in PICKLES:
-            raise InputError(f"{path} is a pickle, which runs code when it is opened: {WAY_ROUND}")
+    if not path.is_dir() and _is_pickle(path):
+        raise InputError(f"{path} is a pickle, which runs code when it is opened: {WAY_ROUND}")
     for recognizes, reader in READERS:
         if recognizes(path):
             return reader(path)
     if not path.is_dir():
-        raise InputError(f"{path} is neither a Keras file (.h5, .hdf5, .keras) nor a SavedModel's folder")
+        raise InputError(
+            f"{path} is neither a Keras file (.h5, .hdf5, .keras), an .onnx or .tflite file, nor a SavedModel's folder"
+        )
     inside = sorted(found.parent for found in path.glob("[!.]*/model.json"))
     hint = f": name one model, such as {inside[0]}" if inside else ""
     raise InputError(f"{path} has neither a saved_model.pb nor a model.json{hint}")
 
 
-def wrap(model: Callable[[tf.Tensor], Any]) -> Foreign:
-    """Take a Keras model or any other callable.
-
-    A Keras model is compiled, as its `predict` would be. Anything else runs eagerly, so that its noise stays fresh.
-    """
-    if keras_model.recognizes(model):
-        return keras_model.wrap(model)
-
-    def call(images: tf.Tensor) -> Any:
-        with keras_model.inference_by_default():
-            return _activated(model(images))
-
-    return Foreign(call)
-
-
-def _activated(given: Any) -> Any:
-    """What a callable gave, with the logits of a distribution or of a Keras activation in it."""
-    if isinstance(given, dict):
-        return {name: _activated(part) for name, part in given.items()}
-    if type(given) in (list, tuple) and len(given) == 1:
-        return [_activated(given[0])]
-    if (distribution := distribution_of(given)) is not None:
-        return scores_of(distribution)[0]
-    return given if Activated.of(given).logits is None else Activated.of(given)
+def _is_pickle(path: Path) -> bool:
+    """PyTorch's files are ZIP archives with a pickle inside."""
+    start = _start(path)
+    if path.suffix.lower() in PICKLES or (start[:1] == b"\x80" and start[4:] != b"TFL3"):
+        return True
+    with suppress(zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
+        return start[:2] == b"PK" and any(name.endswith(".pkl") for name in archive.namelist())
+    return False
