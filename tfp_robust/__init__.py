@@ -8,16 +8,18 @@ from tfp_robust.core.version import VERSION
 if TYPE_CHECKING:
     from tfp_robust.api.auditing import audit
     from tfp_robust.api.deploying import export
+    from tfp_robust.api.laplace import laplace
     from tfp_robust.api.segmenting import score_segmenter
     from tfp_robust.core.predictor import Predictor
 
-__all__ = ["Predictor", "audit", "export", "score_segmenter"]
+__all__ = ["Predictor", "audit", "export", "laplace", "score_segmenter"]
 __version__ = VERSION
 
 _HOMES = {
     "Predictor": "core.predictor",
     "audit": "api.auditing",
     "export": "api.deploying",
+    "laplace": "api.laplace",
     "score_segmenter": "api.segmenting",
 }
 

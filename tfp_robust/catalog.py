@@ -28,6 +28,15 @@ VARIATIONAL = replace(POINT, bayesian=True, random=True)
 ENSEMBLE = Inference("tfp_robust.posteriors.ensemble:DeepEnsemble", settings=("members",))
 COPIED = Inference("tfp_robust.posteriors.trained:Copied")
 ADVERSARIAL_TRAINING = "tfp_robust.posteriors.trained:AdversariallyTrained"
+LAPLACE = Inference("tfp_robust.posteriors.laplace:Laplace", bayesian=True, random=True)
+# The saved samples of these four all predict, so they are fixed ensembles and not random.
+SWAG = Inference("tfp_robust.posteriors.swag:SWAG", bayesian=True, settings=("swag",))
+SGHMC = Inference("tfp_robust.posteriors.sghmc:SGHMC", bayesian=True, settings=("sghmc",))
+HMC_HEAD = Inference("tfp_robust.posteriors.hmc_head:HMCHead", bayesian=True, settings=("hmc_head",))
+HMC = Inference("tfp_robust.posteriors.hmc:HMC", bayesian=True, settings=("hmc",))
+
+MLP = "MLP"
+"""The group of the small network, whose size and training set are the study's setting `mlp`."""
 
 
 @dataclass(frozen=True)
@@ -43,6 +52,9 @@ class Model:
     starts_from: str | None = None  # the model whose training the posterior builds on
     network: str = "vgg:VGG"  # its class, in `tfp_robust.models`
     adversarial: bool = False  # trained on attacked images
+    has_twin: bool = True  # whether its name may end in `-adv`
+    kl_weight: float | None = None  # in place of the study's
+    initial_scale: float | None = None  # likewise
 
     @property
     def bayesian(self) -> bool:
@@ -57,7 +69,8 @@ class Model:
     @property
     def settings(self) -> tuple[str, ...]:
         """The settings of a study that decide this model and not every other."""
-        return ("adversarial", *self.posterior.settings) if self.adversarial else self.posterior.settings
+        own = ("mlp", *self.posterior.settings) if self.group == MLP else self.posterior.settings
+        return ("adversarial", *own) if self.adversarial else own
 
     @property
     def weights_of(self) -> str | None:
@@ -99,6 +112,29 @@ BASELINES = {
     "mc-dropout": Model("Other", "MC dropout", "#999999", "point", "dropout", DROPOUT),
     "ensemble": Model("Other", "Ensemble", "#882255", posterior=ENSEMBLE, starts_from=CONTROL),
 }
+WIDE_SCALE = 0.05
+"""About the size of a convolution's first weights, and twenty times the scale that a posterior otherwise starts at."""
+
+_BBB = PAPER_MODELS["fbnn-bbb"]
+VARIATIONAL_SWEEP = {
+    "vi-wide": replace(_BBB, label="BBB, wide", color="#DDCC77", initial_scale=WIDE_SCALE),
+    "vi-exact": replace(_BBB, label="BBB, exact", color="#CC6677", kl_weight=1.0),
+    "vi-exact-wide": replace(_BBB, label="BBB, exact, wide", color="#661100", kl_weight=1.0, initial_scale=WIDE_SCALE),
+}
+POSTERIORS = {
+    "laplace": Model("Posterior", "Laplace", "#0072B2", posterior=LAPLACE, starts_from=SOURCE),
+    "hmc-head": Model("Posterior", "HMC head", "#56B4E9", posterior=HMC_HEAD, starts_from=SOURCE),
+    "swag": Model("Posterior", "SWAG", "#009E73", posterior=SWAG, starts_from=SOURCE, has_twin=False),
+    "sghmc": Model("Posterior", "SGHMC", "#332288", posterior=SGHMC, has_twin=False),
+}
+_MLP = Model(MLP, "MLP", "#000000", network="mlp:MLP", has_twin=False)
+_MLP_ENSEMBLE = replace(ENSEMBLE, settings=("mlp_members",))
+MLP_MODELS = {
+    "mlp": _MLP,
+    "mlp-ensemble": replace(_MLP, label="MLP ensemble", color="#882255", posterior=_MLP_ENSEMBLE, starts_from="mlp"),
+    "mlp-vi": replace(_MLP, label="MLP VI", color="#CC79A7", head="vi", posterior=VARIATIONAL, initial_scale=0.3),
+    "hmc": replace(_MLP, label="MLP HMC", color="#D55E00", posterior=HMC),
+}
 COLOR_ENSEMBLE = "color-ensemble"
 PLAIN_MODELS = (PAPER_MODELS | BASELINES) | {
     "resnet": Model("Other", "ResNet", "#117733", network="resnet:ResNet"),
@@ -108,18 +144,23 @@ PLAIN_MODELS = (PAPER_MODELS | BASELINES) | {
     ),
     COLOR_ENSEMBLE: Model("Other", "Colour ensemble", "#332288", network="color_ensemble:ColorEnsemble"),
 }
+PLAIN_MODELS |= VARIATIONAL_SWEEP | POSTERIORS | MLP_MODELS
 ADVERSARIAL = "-adv"
 
 
 def _adversarial(kind: str, plain: Model) -> Model:
     """The model `kind`, trained further on attacked images. If it builds on another, that one is trained further."""
+    if not plain.has_twin:
+        raise InputError(f"there is no model {kind + ADVERSARIAL!r}: {kind} cannot be trained on attacked images")
     twin = replace(plain, group="Adv. trained", label=plain.name, adversarial=True)
     if plain.starts_from:
         return replace(twin, starts_from=plain.starts_from + ADVERSARIAL)
     return replace(twin, starts_from=kind, posterior=replace(plain.posterior, path=ADVERSARIAL_TRAINING))
 
 
-MODELS = PLAIN_MODELS | {kind + ADVERSARIAL: _adversarial(kind, plain) for kind, plain in PLAIN_MODELS.items()}
+MODELS = PLAIN_MODELS | {
+    kind + ADVERSARIAL: _adversarial(kind, plain) for kind, plain in PLAIN_MODELS.items() if plain.has_twin
+}
 
 
 def _segmenter(label: str, color: str, network: str, **rest: Any) -> Model:

@@ -64,8 +64,11 @@ def test_a_new_posterior_is_one_class_and_one_line(monkeypatch, digits, tmp_path
     assert np.min(served(images=tf.constant(images))["mutual_information"]) > 0
 
 
+IN_THE_LAYERS = [kind for kind in catalog.PLAIN_MODELS if kind not in (*catalog.POSTERIORS, "hmc")]
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize("kind", [*catalog.PLAIN_MODELS, "residual", "residual-flipout"])
+@pytest.mark.parametrize("kind", [*IN_THE_LAYERS, "residual", "residual-flipout"])
 def test_the_catalog_says_of_each_model_what_its_layers_do(kind):
     network = models.build(kind, size=(16, 16) if kind in catalog.SEGMENTERS else 8, classes=3, architecture=SMALL)
     described = catalog.model(kind)

@@ -1,5 +1,6 @@
 """Several networks as one: the members of an ensemble, or samples of the weights."""
 
+from functools import partial
 from typing import Any
 
 import tensorflow as tf
@@ -18,6 +19,16 @@ class Ensemble(Network):
     def sampler(self, draws: int) -> Sample:
         members = [member.sampler(1) for member in self.members]
         return lambda images, seed: tf.concat([member(images, seed) for member in members], axis=0)
+
+    @property
+    def fixed_draws(self) -> int:
+        return len(self.members)
+
+    def one_draw(self) -> Sample:
+        members = [member.sampler(1) for member in self.members]
+        return lambda images, seed: tf.switch_case(
+            seed[0] % len(members), [partial(member, images, seed) for member in members]
+        )
 
     def described(self) -> dict[str, Any]:
         return {"members": len(self.members)}

@@ -60,6 +60,15 @@ class Network(tf_keras.Model):
         A network that is not random ignores `draws`.
         """
 
+    @property
+    def fixed_draws(self) -> int | None:
+        """The number of its draws, if they are a fixed set of members or samples."""
+        return None
+
+    def one_draw(self) -> Sample:
+        """A sampler of a single draw. Of a fixed set, the seed's first number picks the one."""
+        return self.sampler(1)
+
     def sample(self, images: tf.Tensor, seed: tf.Tensor, *, draws: int) -> tf.Tensor:
         """One call of `sampler(draws)`."""
         return self.sampler(draws)(images, seed)

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 import tf_keras
 
@@ -98,6 +99,15 @@ class VGG(Trainable):
         """From images to each layer's output, on one fixed draw. The last are the logits."""
         extract, classify, seed = self._extractor(), self._classifier(), tf.constant([0, 0])
         return lambda images: (maps := extract(images, seed)) + classify(maps[-1], seed)
+
+    def features(self) -> Callable[[tf.Tensor], tf.Tensor]:
+        """From images to what the last layer takes, `[batch, hidden]`."""
+        activations = self.activations()
+        return lambda images: activations(images)[-2]
+
+    def last_layer(self) -> np.ndarray:
+        """The weights of a plain last layer, `[hidden + 1, classes]`. The last row is the biases."""
+        return np.vstack([self.head[-1].kernel, self.head[-1].bias])
 
     def _extractor(self) -> Layers:
         gains, biases = zip(*map(fold, self.norms), strict=True)

@@ -20,7 +20,7 @@ class DeepEnsemble(Posterior):
     """
 
     def starts(self, settings: Mapping[str, Any], member: int) -> list[tuple[str, int]]:
-        ((kind, _),), count = super().starts(settings, member), settings["members"]
+        ((kind, _),), count = super().starts(settings, member), settings[self.model.posterior.settings[0]]
         return [(kind, member * count + index) for index in range(count)]
 
     def fit(self, problem: Problem) -> Fitted:

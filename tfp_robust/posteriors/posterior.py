@@ -4,7 +4,7 @@ import abc
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, is_dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 from tfp_robust import catalog
 from tfp_robust.core.recipe import Training
@@ -16,7 +16,8 @@ Fitted = tuple[Network, dict[str, Any]]
 """A network that predicts with the posterior, and facts for `model.json`.
 
 The network's `sampler` gives the predictor, and its `named_weights` are the arrays to save. The facts hold at least
-`train_images`, `seed` and `history`, as those of every training that it may start from do.
+`train_images`, `seed` and `history`, as those of every training that it may start from do. Markov chains add their
+`convergence`, and work that has no epochs adds its `cpu_seconds`.
 """
 
 
@@ -27,6 +28,7 @@ class Problem:
     build: Callable[[int], Trainable]  # from a seed to the model's architecture, untrained
     starts: Sequence[TrainedModel]  # those that `Posterior.starts` named; each is a copy, and may be changed
     data: Split
+    validation: Split  # for diagnostics alone
     training: Training
     settings: Mapping[str, Any]  # those of the study that the model's line in the catalog names
     seed: int
@@ -36,6 +38,8 @@ class Problem:
 
 class Posterior(abc.ABC):
     """Infers the weights of the model called `kind`."""
+
+    needs_float32: ClassVar[bool] = False  # even in a study that trains in bfloat16
 
     def __init__(self, kind: str) -> None:
         self.kind, self.model = kind, catalog.model(kind)

@@ -12,9 +12,10 @@ from pydantic_core import to_jsonable_python
 
 from tfp_robust import catalog
 from tfp_robust.core import registry
+from tfp_robust.core.inference import Chains, Cycles, Members, SmallProblem, SwagTail
 from tfp_robust.core.options import Count, Option, Seed, any_of, budgets, names, one_of, options
 from tfp_robust.core.plan import EPSILONS, L2_EPSILONS, MAX_IMAGES, Draws, Epsilons, L2Epsilons, Plan, Steps
-from tfp_robust.core.recipe import MAX_IMAGE_SIZE, MAX_MEMBERS, AdversarialTraining, Architecture, Training
+from tfp_robust.core.recipe import MAX_IMAGE_SIZE, AdversarialTraining, Architecture, Training
 from tfp_robust.data import Dataset, load
 from tfp_robust.errors import InputError, blamed_on, explained
 from tfp_robust.report.stored import CODE_KEY
@@ -93,7 +94,13 @@ class Settings:
     training: Training = Training()
     bfloat16: Annotated[bool, Option("", "train in bfloat16, on a CPU that has the instructions")] = False
     adversarial: AdversarialTraining = AdversarialTraining()
-    members: Annotated[Count, Field(ge=2, le=MAX_MEMBERS)] = 3  # of an ensemble
+    members: Members = 3  # of an ensemble
+    swag: SwagTail = SwagTail()
+    sghmc: Cycles = Cycles()
+    hmc_head: Chains = Chains()
+    hmc: Chains = Chains()
+    mlp: SmallProblem = SmallProblem()
+    mlp_members: Members = 32
     perturbation: dict[str, Table] = field(default_factory=dict)  # changes to each method's own settings
     attack: dict[str, Table] = field(default_factory=dict)
 
@@ -130,6 +137,18 @@ class Settings:
     def methods(self) -> dict[str, Sequence[str]]:
         """The methods that run, by the table that holds their settings."""
         return {"perturbation": self.perturbations, "attack": self.attacks}
+
+    def recipe(self, kind: str) -> tuple[Architecture, Training, int | None]:
+        """The architecture, the training and the most training images of the model `kind`."""
+        model, architecture, training, images = catalog.model(kind), self.architecture, self.training, self.train_images
+        if model.group == catalog.MLP:  # with no tempering and no augmentation, which HMC could not follow
+            architecture, images = Architecture(hidden=self.mlp.hidden), self.mlp.images
+            training = Training(epochs=self.mlp.epochs, learning_rate=self.mlp.learning_rate, kl_weight=1.0)
+        if model.initial_scale is not None:
+            architecture = replace(architecture, initial_scale=model.initial_scale)
+        if model.kl_weight is not None:
+            training = replace(training, kl_weight=model.kl_weight)
+        return architecture, training, images
 
     def load_data(self, progress: Progress) -> Dataset:
         """The data set, at the size that the models take."""

@@ -17,6 +17,7 @@ from tfp_robust.models.building import posterior_of
 from tfp_robust.models.network import Trainable
 from tfp_robust.models.training import make_step
 from tfp_robust.posteriors import Problem
+from tfp_robust.posteriors.convergence import evidence
 from tfp_robust.runner.progress import Progress
 from tfp_robust.runner.settings import Settings
 
@@ -88,7 +89,8 @@ class Trainer:
             further.append(catalog.code_key(kind))
         if s.bfloat16:
             further.append("bfloat16")
-        key = self.key("train", kind, asdict(s.architecture), asdict(s.training), s.train_images, *further)
+        architecture, training, images = s.recipe(kind)
+        key = self.key("train", kind, asdict(architecture), asdict(training), images, *further)
         return self.folder / f"{catalog.file_name(kind)}-r{self.index}-{key}"
 
     def _settings_of(self, kind: str) -> dict[str, Any]:
@@ -98,7 +100,7 @@ class Trainer:
         """The architecture of the model `kind` for this study's data, untrained."""
         s = self.settings
         size = cast(tuple[int, int], self.data.train.labels.shape[1:]) if self._frames else s.image_size
-        return models.build(kind, size=size, classes=len(self.data.classes), architecture=s.architecture, seed=seed)
+        return models.build(kind, size=size, classes=len(self.data.classes), architecture=s.recipe(kind)[0], seed=seed)
 
     def check(self, kind: str) -> None:
         """Refuse a user's architecture that cannot be trained, before any other model is."""
@@ -112,6 +114,8 @@ class Trainer:
         """The model as reloaded from disk, trained first if it is not there."""
         if kind not in self._models:
             self._models[kind] = self._member(kind, 0)
+            if (found := self._models[kind].facts.get("convergence")) and not found["converged"]:
+                self.progress.say(f"{kind} has not converged, so it is no sample of its posterior: {evidence(found)}")
         return self._models[kind]
 
     def _member(self, kind: str, member: int) -> models.TrainedModel:
@@ -125,19 +129,21 @@ class Trainer:
 
     def _fit(self, kind: str, member: int, checkpoint: Path) -> models.TrainedModel:
         posterior, settings, data = posterior_of(kind), self._settings_of(kind), self.data
+        _, training, images = self.settings.recipe(kind)
         starts = [self._member(*start) for start in posterior.starts(settings, member)]
         with self.progress.job(f"  {kind}") as update:
             problem = Problem(
                 build=partial(self.build, kind),
                 starts=starts,
-                data=data.train.sample(self.settings.train_images, self.training_seed),
-                training=self.settings.training,
+                data=data.train.sample(images, self.training_seed),
+                validation=self.validation,
+                training=training,
                 settings=settings,
                 seed=self.seed("train", kind, member) if member else self.seed("train", kind),
                 checkpoint=checkpoint,
                 progress=update,
             )
-            with precision.bfloat16() if self.settings.bfloat16 else nullcontext():
+            with precision.bfloat16() if self.settings.bfloat16 and not posterior.needs_float32 else nullcontext():
                 network, facts = posterior.fit(problem)
         about = {"dataset": data.name, "data_fingerprint": data.fingerprint}
         facts = about | {"validation_images": len(self.validation.labels)} | facts

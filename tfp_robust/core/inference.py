@@ -1,0 +1,65 @@
+"""The settings of the posteriors that need more than one training. docs/posteriors.md explains each."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from tfp_robust.core.options import Count, NonNegative, Positive, options
+from tfp_robust.core.recipe import MAX_MEMBERS
+
+MAX_CHAINS, MAX_SAMPLES = 16, 256
+
+Epochs = Annotated[Count, Field(le=10_000)]
+Members = Annotated[Count, Field(ge=2, le=MAX_MEMBERS)]
+
+
+@options
+class SwagTail:
+    """SWAG's further epochs of SGD at a constant rate, and the Gaussian that is fitted to them."""
+
+    epochs: Epochs = 4
+    learning_rate: Positive = 0.02
+    weight_decay: NonNegative = 5e-4
+    rank: Annotated[Count, Field(ge=2, le=64)] = 20  # snapshots, at even intervals
+    samples: Members = 12
+
+
+@options
+class Cycles:
+    """Cyclical SGHMC. Each cycle has as many epochs as a plain training."""
+
+    cycles: Annotated[Count, Field(ge=2, le=MAX_MEMBERS // 2)] = 4
+    samples: Members = 3  # of each cycle
+    sampling: Annotated[Positive, Field(le=1)] = 0.1  # the share of a cycle, at its end, that has noise
+    learning_rate: Positive = 0.05  # at the start of a cycle
+    weight_decay: NonNegative = 5e-4  # the prior's precision, divided by the number of training images
+    temperature: NonNegative = 1.0  # 1 is the posterior itself
+
+    def __post_init__(self) -> None:
+        if self.cycles * self.samples > MAX_MEMBERS:
+            raise ValueError(f"SGHMC keeps at most {MAX_MEMBERS} networks: lower its cycles or its samples")
+
+
+@options
+class Chains:
+    """Hamiltonian Monte Carlo. The counts are those of each chain."""
+
+    chains: Annotated[Count, Field(ge=2, le=MAX_CHAINS)] = 4
+    warm_up: Annotated[Count, Field(ge=10, le=100_000)] = 200  # iterations that tune the sampler
+    iterations: Annotated[Count, Field(ge=8, le=100_000)] = 800  # after those
+    steps: Annotated[Count, Field(le=10_000)] = 50  # leapfrog steps of an iteration, on average
+    samples: Annotated[Count, Field(le=MAX_SAMPLES)] = 32  # that predict; as many again are held out
+
+    def __post_init__(self) -> None:
+        if self.iterations < 2 * self.samples:
+            raise ValueError("a chain needs at least twice as many iterations as samples")
+
+
+@options
+class SmallProblem:
+    """The network and the training set that are small enough for HMC on all weights."""
+
+    images: Annotated[Count, Field(le=20_000)] = 2000
+    hidden: Annotated[Count, Field(le=512)] = 32
+    epochs: Epochs = 200  # of the point estimate and of variational inference
+    learning_rate: Positive = 0.03

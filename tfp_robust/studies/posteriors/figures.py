@@ -1,0 +1,139 @@
+"""The figures of the study of posteriors, each one column wide."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from tfp_robust.core.units import budget
+from tfp_robust.report.by_model import marked, plot, style
+from tfp_robust.report.intervals import Estimate
+from tfp_robust.report.plot import Plot, canvas, legend, panel_grid
+from tfp_robust.studies.posteriors.compared import KNOWN, references
+from tfp_robust.studies.posteriors.results import Posteriors, length
+
+MARKERS = "sP1234+ovD^<>X*hpd8"
+"""One for each model in `KNOWN`, so that the figures read in grey."""
+
+
+def _style(results: Posteriors, kind: str, **changes: Any) -> dict[str, Any]:
+    """A model that failed a check is hollow."""
+    hollow = {"markerfacecolor": "white"} if kind in results.distrusted else {}
+    return style(results, kind, marker=MARKERS[KNOWN.index(kind)], markersize=4, **hollow, **changes)
+
+
+def trade_off(results: Posteriors) -> Plot:
+    """Robust against clean accuracy, with a panel for each network."""
+    points = list(dict.fromkeys(references(kind).point for kind in results.models))
+    figure = canvas(0.3 + 1.7 * len(points), entries=len(results.models))
+    grid = figure.subplots(len(points), squeeze=False).ravel()
+    for axes, point in zip(grid, points, strict=True):
+        for kind in results.models:
+            x, y = results.accuracy(kind, "clean-test"), results.accuracy(kind, "worst-case", results.small)
+            if references(kind).point == point:
+                axes.plot([x.value] * 2, y[1:], x[1:], [y.value] * 2, color="0.65", linewidth=0.5, zorder=1)
+                axes.plot(x.value, y.value, **_style(results, kind, linestyle=""))
+            elif axes is grid[0]:  # for the legend
+                axes.plot([], [], **_style(results, kind, linestyle=""))
+        axes.axhline(results.accuracy(point, "worst-case", results.small).value, color="0.3", linewidth=0.5, ls=":")
+        axes.axvline(results.accuracy(point, "clean-test").value, color="0.3", linewidth=0.5, ls=":")
+        axes.set(title="MLP" if point == "mlp" else "VGG", ylabel="Worst-case accuracy (%)")
+    grid[-1].set_xlabel("Clean accuracy (%)")
+    legend(figure)
+    counts = results.manifest["data"]["test_images_by_class"]
+    caption = (
+        f"Worst-case accuracy at L∞ ε = {budget(results.small)} against clean accuracy, with 95 % intervals. The "
+        "dotted lines cross at the point estimate, so a model that is above and to the left of it trades one for the "
+        f"other. Always naming the commonest class scores {100 * max(counts) / sum(counts):.0f} % on both axes."
+    )
+    return plot(results, "trade-off", caption, figure)
+
+
+def shrinkage(results: Posteriors) -> Plot:
+    """The length of the mean gradient against its number of draws."""
+    kinds, most = results.gradients.model.unique(), results.gradients.draws.max()
+    x, y = "Draws", "Length, as a share of one draw's"
+    figure, grid = panel_grid(2, 2, row=1.9, margins=0.4, entries=len(kinds), x=x, y=y)
+    for axes, gradient in zip(grid, ("loss", "margin"), strict=True):
+        for kind in kinds:
+            agreement, draws = results.agreement(kind, gradient)
+            counts = np.unique(np.geomspace(1, draws, 20).round())
+            axes.plot(counts, [length(agreement.value, n) for n in counts], **_style(results, kind, markevery=[-1]))
+        axes.plot(counts := np.geomspace(1, most), counts**-0.5, color="0.3", linewidth=0.6, linestyle=":")
+        axes.set(title=f"Gradient of the {gradient}", xscale="log", ylim=(0, 1.02))
+        axes.xaxis.set_major_formatter("{x:g}")
+    legend(figure)
+    caption = (
+        "The length of the mean input gradient as draws are added. A gradient whose expectation vanished would follow "
+        "the dotted line, one over the root of the number of draws."
+    )
+    return plot(results, "shrinkage", caption, figure)
+
+
+def _rows(results: Posteriors, kinds: list[str], panels: int = 1) -> tuple[Figure, list[Axes]]:
+    """Panels side by side, with a row for each of these models."""
+    figure = canvas(0.75 + 0.15 * len(kinds))
+    grid = list(figure.subplots(1, panels, sharey=True, squeeze=False).ravel())
+    grid[0].set_yticks(range(len(kinds)), [marked(results, kind, results.models[kind].name) for kind in kinds])
+    for axes in grid:
+        axes.set_ylim(len(kinds) - 0.5, -0.5)
+        axes.tick_params(axis="y", length=0)
+        axes.grid()
+    return figure, grid
+
+
+def attacks(results: Posteriors) -> Plot:
+    """What weak attacks leave, beside the worst case."""
+    figure, (axes,) = _rows(results, kinds := list(results.models))
+    fewest, places = min(results.settings["attack_draws"]), range(len(kinds))
+    for attack, marker in (("fgsm", "o"), ("pgd", "^")):
+        rows = results.where(condition=attack)
+        kept = rows[rows.draws <= fewest].groupby("model").accuracy.mean()[kinds]
+        axes.plot(
+            kept, places, marker, color="black", fillstyle="none", ms=4, mew=0.6, label=attack.upper(), clip_on=False
+        )
+    worst = [results.accuracy(kind, "worst-case", results.headline).value for kind in kinds]
+    axes.plot(worst, places, "s", color="#D55E00", markersize=3, label="All attacks", clip_on=False)
+    axes.set(xlim=(0, 100), xlabel="Accuracy (%)")
+    legend(figure)
+    caption = (
+        f"Accuracy at L∞ ε = {budget(results.headline)} under FGSM and PGD with {fewest} draw{'s' * (fewest > 1)} for "
+        "a gradient, and under all attacks. The distance between the marks is robustness that is only apparent."
+    )
+    return plot(results, "attacks", caption, figure)
+
+
+def _intervals(axes: Axes, kinds: list[str], estimates: Mapping[str, Estimate | None], label: str) -> None:
+    for place, kind in enumerate(kinds):
+        if found := estimates.get(kind):
+            axes.plot(found[1:], [place] * 2, color="black", linewidth=0.7)
+            axes.plot(found.value, place, "o", color="black", markersize=2.6, clip_on=False)
+    axes.set_xlabel(label)
+
+
+def alarm(results: Posteriors) -> Plot:
+    """The share of errors that each model's best alarm catches."""
+    figure, (axes,) = _rows(results, kinds := list(results.models))
+    _intervals(axes, kinds, {k: results.caught(k, results.best_alarm(k)) for k in kinds}, "Errors caught (%)")
+    axes.set_xlim(0, 100)
+    caption = (
+        f"The errors at L∞ ε = {budget(results.headline)} that each model's best alarm catches when the attacker "
+        "knows it, with 95 % intervals. A row is empty if the attack caused too few errors."
+    )
+    return plot(results, "alarm", caption, figure)
+
+
+def calibration(results: Posteriors) -> Plot:
+    """The paired change from the point estimate under the perturbations."""
+    kinds = [kind for kind in results.models if kind != references(kind).point]
+    figure, grid = _rows(results, kinds, 2)
+    for axes, (measure, label) in zip(grid, {"ece": "Cal. error (points)", "nll": "NLL (nats)"}.items(), strict=True):
+        _intervals(axes, kinds, {k: results.perturbed_change(k, measure, references(k).point) for k in kinds}, label)
+        axes.axvline(0, color="0.3", linewidth=0.6)
+    caption = (
+        "Calibration under the perturbations, as the paired change from the point estimate, with 95 % intervals. "
+        "Left of zero is better."
+    )
+    return plot(results, "calibration", caption, figure)

@@ -1,0 +1,138 @@
+"""The results of the study of posteriors: one record for each model and repeat, as DataFrames and as estimates."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import ClassVar
+
+import numpy as np
+import pandas as pd
+
+from tfp_robust import catalog
+from tfp_robust.report import intervals
+from tfp_robust.report.examined import COLUMNS, Examined
+from tfp_robust.report.intervals import Estimate
+from tfp_robust.report.results import select
+from tfp_robust.studies.posteriors.compared import references
+
+FEW_ERRORS = 10
+"""An alarm is not judged on fewer errors than this."""
+
+
+def mean_estimate(repeats: Sequence[np.ndarray], overlap: float) -> Estimate:
+    """The mean of a number for each image of each repeat, with an interval as in `report.intervals`."""
+    pooled = np.concatenate(repeats)
+    half = intervals.Z * np.sqrt(pooled.var() / max(len(pooled) - 1, 1) * (1 + (len(repeats) - 1) * overlap))
+    means = [float(values.mean()) for values in repeats]
+    return intervals.widened(means, pooled.mean() - half, pooled.mean() + half, (-np.inf, np.inf))
+
+
+def length(agreement: float, draws: float) -> float:
+    """That of the mean gradient of so many `draws`, as a share of one draw's."""
+    return float(np.sqrt(np.clip(agreement + (1 - agreement) / draws, 0, 1)))
+
+
+class Posteriors(Examined):
+    """Accuracy under attack, the diagnostics of each posterior, its gradients, its alarms and its calibration."""
+
+    columns: ClassVar[tuple[str, ...]] = (*COLUMNS, "draws", "score")
+
+    @cached_property
+    def diagnostics(self) -> pd.DataFrame:
+        """A row for each model and repeat. Only Markov chains have an R-hat."""
+        found = self.frame("diagnostics")
+        return found.reindex(columns=list(dict.fromkeys([*found, "r_hat", "ess"])))
+
+    @cached_property
+    def alarm(self) -> pd.DataFrame:
+        """A row for each model, repeat and score, against an attacker who knows that alarm."""
+        return self.frame("alarm")
+
+    @cached_property
+    def perturbed(self) -> pd.DataFrame:
+        """Accuracy and calibration for each model, repeat and perturbation."""
+        return self.frame("perturbed")
+
+    @cached_property
+    def gradients(self) -> pd.DataFrame:
+        """A row for each model with several draws, repeat and gradient, with the draws' mean agreement."""
+        found = self.frame("agreement")
+        return found.assign(agreement=found["values"].map(np.mean)).drop(columns="values")
+
+    @property
+    def small(self) -> float:
+        """The budget at which undefended models still differ."""
+        return self.budgets(catalog.SMALL)[0]
+
+    @property
+    def headline(self) -> float:
+        """The customary budget."""
+        return self.budgets(catalog.HEADLINE)[0]
+
+    @property
+    def posteriors(self) -> list[str]:
+        """The models that are Bayesian."""
+        return [kind for kind, model in self.models.items() if model.bayesian]
+
+    @property
+    def counted(self) -> list[str]:
+        """The posteriors that can support a claim: neither they nor their references failed a check in any repeat."""
+        return [kind for kind in self.posteriors if not self.distrusted & {kind, *references(kind)}]
+
+    @property
+    def unconverged(self) -> list[str]:
+        """The Markov chains that failed to converge in some repeat."""
+        return list(select(self.failures, check="Convergence").model.unique())
+
+    def paired(self, first: dict[str, object], second: dict[str, object]) -> Estimate:
+        """The gain of the rows with the column values `first` over those with `second`, in points."""
+        return intervals.gain(self._correct(**first), self._correct(**second), self.overlap)  # type: ignore[arg-type]
+
+    def over_point(self, kind: str, condition: str, epsilon: float | None = None) -> Estimate:
+        """The gain of the model `kind` over its point estimate, in points."""
+        return self.gain(kind, condition, epsilon, references(kind).point)
+
+    def over_ensemble(self, kind: str, epsilon: float) -> Estimate:
+        """The same in the worst case, over its ensemble."""
+        return self.gain(kind, "worst-case", epsilon, references(kind).ensemble)
+
+    def draws_of(self, kind: str, attack: str) -> list[int]:
+        """The numbers of draws that `attack` was run with on this model, from the fewest."""
+        return sorted(set(self.where(model=kind, condition=attack).draws.astype(int)))
+
+    def attack_gain(self, kind: str, attack: str, draws: int) -> Estimate:
+        """The gain over the point estimate under FGSM or PGD, with that many draws for the posterior."""
+        case = {"condition": attack, "epsilon": self.headline}
+        return self.paired({"model": kind, "draws": draws, **case}, {"model": references(kind).point, **case})
+
+    def agreement(self, kind: str, gradient: str) -> tuple[Estimate, int]:
+        """How far the draws' gradients of the "loss" or the "margin" agree, and the number of draws."""
+        rows = select(self.frame("agreement"), model=kind, gradient=gradient)
+        return mean_estimate(list(map(np.array, rows["values"])), self.overlap), int(rows.draws.iloc[0])
+
+    def shrunk(self, kind: str, gradient: str) -> Estimate:
+        """The length of the mean of all the draws' gradients, as a share of one's."""
+        agreement, draws = self.agreement(kind, gradient)
+        return Estimate(*(length(value, draws) for value in agreement))
+
+    def caught(self, kind: str, score: str) -> Estimate | None:
+        """The per cent of the errors that the alarm catches, or None if the attack caused too few."""
+        rows = select(self.alarm, model=kind, score=score).query("positives > 0")
+        if rows.positives.sum() < FEW_ERRORS:
+            return None
+        return intervals.share(rows.detection.to_numpy(), rows.positives.to_numpy(), self.overlap)
+
+    def best_alarm(self, kind: str) -> str:
+        """The score that keeps most images from being wrong without an alarm."""
+        return str(self.where(model=kind, condition="guarded").groupby("score", sort=False).accuracy.mean().idxmax())
+
+    def alarm_gain(self, kind: str) -> Estimate:
+        """The gain of the best alarm over the point estimate's entropy, in images that are never silently wrong."""
+        case = {"condition": "guarded", "epsilon": self.headline}
+        own = {"model": kind, "score": self.best_alarm(kind), **case}
+        return self.paired(own, {"model": references(kind).point, **case})
+
+    def perturbed_change(self, kind: str, measure: str, other: str) -> Estimate:
+        """The model's "nll" or "ece" under the perturbations, less that of `other`. Below zero is better."""
+        rows = select(self.frame("perturbed_images"), measure=measure)
+        own, theirs = (select(rows, model=model)["values"] for model in (kind, other))
+        return mean_estimate([np.subtract(*pair) for pair in zip(own, theirs, strict=True)], self.overlap)
