@@ -100,7 +100,7 @@ def test_a_descent_ends_at_the_first_budget_that_holds(attack):
         return wrong
 
     schedule = Schedule(attack, [Round(predictor, attack.effort)])
-    Halving(schedule, IMAGES, LABELS, threats, np.array([-1, 1, 2] + [3] * 13), submit, seed=0).run()
+    Halving(schedule, predictor, IMAGES, LABELS, threats, np.array([-1, 1, 2] + [3] * 13), submit, seed=0).run()
     assert lowest == pytest.approx([1, 1] + [0.04] * 14, abs=1e-6)
 
 

@@ -12,7 +12,8 @@ from tfp_robust.attacks.queries import query
 from tfp_robust.core.plan import Plan
 from tfp_robust.core.precision import has_bfloat16
 from tfp_robust.core.predictor import Facts, Predictor
-from tfp_robust.evaluation import Candidates, craft, evaluate, search
+from tfp_robust.evaluation import Candidates, craft, evaluate, search, stages
+from tfp_robust.evaluation.threads import thread_count
 from tfp_robust.files import digest
 
 
@@ -166,3 +167,22 @@ def test_the_kept_images_are_those_behind_the_worst_case_in_every_part():
     for threat in threats:
         again = outcomes.judge(outcomes.kept(threat), threat)
         np.testing.assert_allclose(again.margin, outcomes.worst(threat).margin, atol=1e-5)
+
+
+def test_stages_side_by_side_find_what_they_find_in_turn(monkeypatch):
+    weights, images, labels = linear_case()
+
+    def noisy(x, seed):
+        return tf.einsum("ni,dic->dnc", flat(x), weights + 0.1 * tf.random.stateless_normal([3, 48, 3], seed))
+
+    threats, found = [Threat(epsilon=0.01), Threat(epsilon=0.02), Threat(epsilon=0.1, norm="l2")], []
+    model, plan = Predictor(noisy), Plan(steps=10, queries=20)
+    for threads in (1, 3):
+        monkeypatch.setattr(stages, "thread_count", lambda *_, threads=threads: threads)
+        found.append(evaluate(model, images, labels, threats, plan=plan).rows)
+    assert len(found[0]) > 10 * len(images) and found[0].equals(found[1])
+
+
+def test_a_model_with_noise_of_its_own_is_called_from_one_thread():
+    images, own = linear_case()[1], Predictor(lambda x, seed: (flat(x) + tf.random.normal([48]))[None])
+    assert thread_count(own, images) == 1

@@ -72,5 +72,8 @@ class GradientAscent(ResumableAttack):
                 optimizer, attempts = optimizer.take(stays), attempts.take(stays)
                 loss, gradient = loss[stays], gradient[stays]
             optimizer.move(loss, gradient, step, effort, attempts, threat)
-        observe(exact_gaps(slice(None)))
+        if noisy:  # its noise drowns any rounding, and this graph is traced already
+            observe(ascent(predictor, self.loss, optimizer.point, attempts.labels, attempts.rivals, goal)[2])
+        else:
+            observe(exact_gaps(slice(None)))
         return best, best_gaps

@@ -12,7 +12,7 @@ from itertools import count
 import numpy as np
 import pandas as pd
 
-from tfp_robust.attacks.queries import query, ranked_rivals
+from tfp_robust.attacks.queries import query, ranked
 from tfp_robust.core.arrays import batches, by_batch
 from tfp_robust.core.attack import Attempts, ResumableAttack
 from tfp_robust.core.predictor import Predictor
@@ -65,6 +65,7 @@ class Halving:
 
     Args:
         schedule: the attack and its rounds.
+        model: as it is judged. It ranks the rivals, and says how far the clean images are from the goal.
         images, labels: `[n, height, width, channels]`, and `[n]` or masks.
         threats: those of one region and goal, by rising budget.
         levels: `[n]`, the place in `threats` at which each image starts.
@@ -75,6 +76,7 @@ class Halving:
     def __init__(
         self,
         schedule: Schedule,
+        model: Predictor,
         images: np.ndarray,
         labels: np.ndarray,
         threats: Sequence[Threat],
@@ -87,13 +89,16 @@ class Halving:
         first = schedule.rounds[0]
         rivals, behind = np.full((len(images), 1), -1), np.zeros((len(images), 1))
         if first.rivals:
-            rivals = by_batch(lambda *batch: ranked_rivals(first.predictor, *batch)[:, : first.rivals], images, labels)
-            scores = np.take_along_axis(by_batch(first.predictor.scores, images), rivals, axis=1)
+            scores = model.predict(images)["log_probabilities"]
+            rivals = ranked(scores, labels)[:, : first.rivals]
+            scores = np.take_along_axis(scores, rivals, axis=1)
             behind = scores[:, :1] - scores
         # From here on, arrays have a row for each attempt: an image with one of its rivals.
         self.image, self.rivals = np.repeat(np.arange(len(images)), rivals.shape[1]), rivals.ravel()
         self.likeliest = (rivals == rivals[:, :1]).ravel()
-        clean = by_batch(partial(query, first.predictor, goal=threats[0].goal), images, labels)
+        clean = np.zeros(len(images))
+        if len(schedule.rounds) > 1:  # only the choice for a later round needs it
+            clean = by_batch(partial(query, model, goal=threats[0].goal), images, labels)
         self.clean_gaps = (clean[:, None] + behind).ravel()
         self.gaps = self.clean_gaps.copy()
         self.points = schedule.attack.start(self._attempts(np.arange(len(self.image))), threats[0], next(self.seeds))
@@ -124,7 +129,7 @@ class Halving:
             after[done:admitted], done = self._descend(rows[done:admitted], this), admitted
             reach = min(self.schedule.safety, 1e9) * np.quantile(((before - after) / scales)[:done], MOST_IMPROVED)
             if np.any(needed[done:] <= reach):
-                admitted = int(np.sum(needed <= SPARE * reach))
+                admitted = max(int(np.sum(needed <= SPARE * reach)), done + FEWEST)
             if np.any(after[done * 2 // 3 : done] < 0):  # a success stops early, and hides how much more it could gain
                 admitted = max(admitted, 2 * done)
 

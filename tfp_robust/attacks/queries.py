@@ -66,8 +66,12 @@ def ascent(
     return [out.numpy() for out in _ascent(predictor, *arrays, loss=loss, goal=goal, noisy=predictor.varies(images))]
 
 
+def ranked(scores: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """Each image's wrong classes, `[n, classes - 1]`, by falling `scores`, `[n, classes]`."""
+    is_true = np.arange(scores.shape[1]) == labels[:, None]
+    return np.argsort(np.where(is_true, -np.inf, -scores), axis=1)[:, 1:]
+
+
 def ranked_rivals(predictor: Predictor, images: np.ndarray, labels: np.ndarray) -> np.ndarray:
     """Each image's wrong classes, `[n, classes - 1]`, the likeliest first."""
-    scores = predictor.scores(tf.constant(images)).numpy()
-    scores[np.arange(len(labels)), labels] = np.inf
-    return np.argsort(-scores, axis=1)[:, 1:]
+    return ranked(predictor.scores(tf.constant(images)).numpy(), labels)

@@ -54,14 +54,20 @@ class Stage:
 
     An image starts at the largest budget at which this attack and those that it comes `after` have failed on it, or
     `lower` budgets under that. It goes on to the next smaller one after a success, or with `every_budget` in any case.
+    A stage that runs `afresh` gives its first round to every image, so that its own accuracy can be told.
     """
 
     name: str
     schedule: Schedule
     threats: Sequence[Threat]
     after: Sequence[str] = WHITE_BOX
+    afresh: bool = False
     lower: int = 0
     every_budget: bool = False
+
+    def needs(self, earlier: "Stage") -> bool:
+        """Whether it starts from what that stage has found."""
+        return earlier.name in (self.name, *self.after) and earlier.threats[0].norm == self.threats[0].norm
 
 
 def suite(
@@ -76,9 +82,11 @@ def suite(
     if not model.facts.gradients:
         yield from _black_box(model, threats, plan, thorough=thorough, tests_effort=tests_effort)
         return
+    model.varies(images)  # its copies with other draws inherit the answer
     goal, steps = threats[0].goal, plan.steps
     pixels = isinstance(goal, WrongPixels)  # a frame always has more to lose, so none is dropped
-    afresh = WHITE_BOX if thorough or pixels else ()
+    afresh = not thorough and not pixels
+    after = ("targeted",) if afresh else WHITE_BOX
     safety = math.inf if thorough else Schedule.safety
 
     def searched(draws: int) -> Predictor:
@@ -113,10 +121,10 @@ def suite(
         if several:  # an error needs only most of the draws, so the deployed margin can win where that loss did not
             yield Stage("targeted", targeted(Margin(), SECOND_ROUNDS, few, seen), threats)
     for name, loss in {"apgd-ce": CrossEntropy(), "apgd-margin": Margin()}.items():
-        yield Stage(name, schedule(APGD(steps=steps, loss=loss), 0.2), threats, afresh, every_budget=pixels)
+        yield Stage(name, schedule(APGD(steps=steps, loss=loss), 0.2), threats, after, afresh, every_budget=pixels)
     square = schedule(DirectSquare(queries=plan.queries), 0.1, early=few.exact, late=seen.exact)
-    yield Stage("square-direct", square, threats, afresh)
-    yield Stage("noise", schedule(Noise()), threats, afresh)
+    yield Stage("square-direct", square, threats, after, afresh)
+    yield Stage("noise", schedule(Noise()), threats, () if afresh else after)
     yield Stage("one-step", schedule(APGD(steps=1)), threats)
     if tests_effort:
         doubled = model.with_draws(2 * plan.gradient_draws)
@@ -151,7 +159,7 @@ def confident(model: Predictor, threat: Threat, plan: Plan) -> Stage:
     if model.facts.gradients:
         attack = APGD(steps=max(plan.steps // 5, min(plan.steps, 10)), stop=False)
     rounds = [Round(model.with_draws(plan.gradient_draws).for_search(), attack.effort)]
-    return Stage("confident", Schedule(attack, rounds), [threat], every_budget=True)
+    return Stage("confident", Schedule(attack, rounds), [threat], after=(), every_budget=True)
 
 
 def describe(plan: Plan, *, black_box: bool = False) -> str:

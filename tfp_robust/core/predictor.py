@@ -4,7 +4,8 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from copy import copy
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache
+from threading import RLock
 from typing import Any
 
 import numpy as np
@@ -74,24 +75,32 @@ def summarize(logits: tf.Tensor) -> dict[str, tf.Tensor]:
     return prediction | uncertainty(logits)
 
 
+_tracing = RLock()
+
+
 def traced(function: Callable[..., Any]) -> Callable[..., Any]:
     """Compile `function(predictor, *batches, **constants)` once for all batch sizes.
 
     The graph is kept on the predictor and freed with it. A module's own `tf.function` would keep every model alive.
+    The stream of seeds is one of its inputs, so that it also serves the predictor's forks.
     """
 
     # No `functools.wraps`: under a caller's `tf.function`, AutoGraph would follow it and drop a method's self.
     def call(predictor: "Predictor", *arrays: Any, **constants: Any) -> Any:
-        tensors = [tf.convert_to_tensor(array) for array in arrays]
+        def run(state: tf.Variable, *inputs: tf.Tensor) -> Any:
+            drawing = copy(predictor)
+            drawing.stream = tf.random.Generator(state=state, alg=predictor.stream.algorithm)
+            return function(drawing, *inputs, **constants)
+
+        tensors, state = [tf.convert_to_tensor(array) for array in arrays], predictor.stream.state
         key = function, *((tensor.dtype, *tensor.shape[1:]) for tensor in tensors), *constants.items()
         if key not in predictor.traces:
             signature = [tf.TensorSpec([None, *tensor.shape[1:]], tensor.dtype) for tensor in tensors]
-            bound = partial(function, predictor, **constants)
-            predictor.traces[key] = tf.function(
-                lambda *inputs: bound(*inputs), input_signature=signature, autograph=False
-            )
+            with _tracing:
+                if key not in predictor.traces:
+                    predictor.traces[key] = tf.function(run, autograph=False).get_concrete_function(state, *signature)
         with predictor.precision():
-            return predictor.traces[key](*tensors)
+            return predictor.traces[key](state, *tensors)
 
     return call
 
@@ -116,7 +125,8 @@ class Predictor:
             call of the predictor hands it the next seed of a stream that lives in a variable. Draws are therefore
             fresh inside anyone's `tf.function`, and `reseed` makes them repeatable without tracing again.
         seed: starts that stream.
-        eager: whether `sample` runs in `tf.py_function`, which gives only one gradient for each pass.
+        eager: whether `sample` runs in `tf.py_function`, which gives only one gradient for each pass. Any other may be
+            called from several threads at once.
         facts: what it declares about itself.
         redraw: gives the same model with another number of draws, if that number is ours to choose.
         varies: whether two passes differ, if that is known.
@@ -136,7 +146,7 @@ class Predictor:
         search: "Predictor | None" = None,
     ) -> None:
         self.sample, self.eager, self.facts, self.search = sample, eager, facts, search
-        self._stream = tf.random.Generator.from_seed(seed)
+        self.stream = tf.random.Generator.from_seed(seed)
         self._redraw, self._varies = redraw and cache(redraw), varies  # equal predictors are traced once
         self.traces: dict[Any, Callable[..., Any]] = {}
         self._exact: Predictor | None = None
@@ -161,7 +171,23 @@ class Predictor:
 
     def with_draws(self, draws: int) -> "Predictor":
         """The same model with that many draws. One that is deterministic, or makes its own draws, stays as it is."""
-        return self._redraw(draws) if self._redraw else self
+        other = self._redraw(draws) if self._redraw else self
+        if other._varies is None:
+            other._varies = self._varies
+        return other
+
+    def fork(self, seed: int) -> "Predictor":
+        """The same model and graphs, with a stream of draws of its own that starts from `seed`."""
+        forked = copy(self)
+        forked.stream, forked._exact = tf.random.Generator.from_seed(seed), self._exact and self._exact.fork(seed + 1)
+        return forked
+
+    def follows_seed(self, images: Array) -> bool:
+        """Whether all its noise comes from its stream, so that forks cannot change each other's draws."""
+        if not self.varies(images):
+            return True
+        one, other = (self.fork(0).predict(images[batches(images)[0]][:8])["log_probabilities"] for _ in range(2))
+        return np.array_equal(one, other)
 
     def varies(self, images: Array) -> bool:
         """Whether two passes differ by more than rounding on any image. It is tried once, on the first images given."""
@@ -191,11 +217,11 @@ class Predictor:
 
     def reseed(self, seed: int) -> None:
         """Start the stream of draws again, from `seed`."""
-        self._stream.reset_from_seed(seed)
+        self.stream.reset_from_seed(seed)
 
     def next_seed(self) -> tf.Tensor:
         """The stream's next seed, an int32 pair."""
-        return self._stream.uniform_full_int([2], tf.int32)
+        return self.stream.uniform_full_int([2], tf.int32)
 
     def __call__(self, images: tf.Tensor) -> tf.Tensor:
         """Logits `[draws, batch, ..., classes]` on fresh draws."""

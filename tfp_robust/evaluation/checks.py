@@ -196,15 +196,17 @@ def of_attacks(
     outcomes: Outcomes, attacked: Predictor, families: Families, transferred: Collection[str]
 ) -> list[Verdict]:
     """The checks on the suite, once it has run on the model as `attacked` under these threats."""
+    if outcomes.black_box:
+        signal = {"responds": _responds(attacked, outcomes, families[0][-1])}
+    else:
+        signal = {"gradients": _gradients(attacked, outcomes, families[0][0])}
+    return _named(signal | _of_rows(outcomes, families, transferred))
+
+
+def _of_rows(outcomes: Outcomes, families: Families, transferred: Collection[str]) -> dict[str, Verdict]:
     if outcomes.black_box:  # transfer is then one of the attacks, and may well be the strongest
-        verdicts = {
-            "responds": _responds(attacked, outcomes, families[0][-1]),
-            "unbounded": _unbounded(outcomes),
-            "noise": _challenge(outcomes, families, ["noise"], "random noise"),
-        }
-        return _named(verdicts)
-    verdicts = {
-        "gradients": _gradients(attacked, outcomes, families[0][0]),
+        return {"unbounded": _unbounded(outcomes), "noise": _challenge(outcomes, families, ["noise"], "random noise")}
+    return {
         "unbounded": _unbounded(outcomes),
         "one-step": _challenge(outcomes, families, ["one-step"], "a single step"),
         "smaller": _challenge(outcomes, families, ["smaller"], "a smaller budget"),
@@ -213,18 +215,18 @@ def of_attacks(
         "gradient-free": _challenge(outcomes, families, ["square-direct"], "the gradient-free attack"),
         "noise": _challenge(outcomes, families, ["noise"], "random noise"),
     }
-    return _named(verdicts)
 
 
-def doubts(outcomes: Outcomes, attacked: Predictor, families: Families, transferred: Collection[str]) -> set[str]:
+def doubts(outcomes: Outcomes, families: Families, transferred: Collection[str]) -> set[str]:
     """The checks that call for stronger attacks: those of the attacks that failed, and a narrow gradient-free one.
 
     That is narrow if, on a tenth of the images, queries alone got clearly nearer to an error than gradients did.
+    Gradients that are zero show in the attack with no budget, which they leave where it starts.
     """
-    verdicts = of_attacks(outcomes, attacked, families, transferred)
-    found = {verdict["check"] for verdict in verdicts if verdict["status"] == "fail"}
+    verdicts = _of_rows(outcomes, families, transferred)
+    found = {name for name, verdict in verdicts.items() if verdict["status"] == "fail"}
     if outcomes.black_box:
-        return found - {"responds"}  # more queries would be as blind
+        return found
     for _, before, after in _beside_tested(outcomes, families, ["square-direct", "noise"]):
         nearer = (after.seen_margin.to_numpy() < 0.8 * before.seen_margin.to_numpy()) & (before.attack != "clean")
         if nearer.sum() > max(0.1 * len(outcomes.labels), 1):

@@ -1,9 +1,8 @@
 """`evaluate`: the one judge of every study."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -15,9 +14,9 @@ from tfp_robust.core.plan import Plan
 from tfp_robust.core.predictor import Predictor, check_images
 from tfp_robust.core.threat import Threat
 from tfp_robust.evaluation import checks
-from tfp_robust.evaluation.outcomes import Outcomes, PixelOutcomes
+from tfp_robust.evaluation.outcomes import Arrays, Outcomes, PixelOutcomes
 from tfp_robust.evaluation.retries import tries_survived
-from tfp_robust.evaluation.stages import run_attack, run_stage
+from tfp_robust.evaluation.stages import run_attack, run_stages
 from tfp_robust.files import derive_seed
 
 FEWEST_TOGETHER = 32
@@ -37,7 +36,6 @@ class Candidates:
     transferred: bool = True  # made on another model, so it should not beat the attacks on this one
 
 
-Arrays = dict[str, Any]
 Store = Callable[[int, Callable[[], Arrays]], Arrays | None]
 """Gives the result of a part, by its number: one that it has kept, or what the function makes, or None to skip it."""
 
@@ -52,6 +50,7 @@ def evaluate(
     attacks: Mapping[str, Attack] | None = None,
     candidates: Iterable[Candidates] = (),
     keep: Iterable[Threat] = (),
+    keep_first: int | None = None,
     retry: Threat | None = None,
     seed: int = 0,
     store: Store = lambda number, make: make(),
@@ -69,6 +68,7 @@ def evaluate(
         attacks: further attacks by name, each to run under every threat.
         candidates: adversarial images that exist already.
         keep: the threats under which each image's most harmful candidate is kept, for `Outcomes.kept`.
+        keep_first: how many of the images that is done for, if not for all.
         retry: the threat under which each image's most harmful candidate is submitted again and again.
         seed: of the draws and of the attacks' noise.
         store: keeps the result of each of the images' `parts`, so that a classifier's evaluation can resume.
@@ -97,6 +97,8 @@ def evaluate(
         work = partial(attacker.run, given.part(part), derive_seed(seed, number), update)
         if (found := store(number, work)) is not None:
             outcomes.join(part, found)
+        if keep_first is not None:
+            outcomes.forget(keep_first)
     if plan:
         deployed.reseed(derive_seed(seed, "checks"))
         outcomes.checks = checks.of_model(outcomes) + checks.of_attacks(outcomes, attacker.seen, errors, transferred)
@@ -132,27 +134,24 @@ class _Attacker:
             for family in self.errors:
                 run_attack(outcomes, name, attack, self.seen, family, seed)
         if self.plan:
-            for done, (stage, share) in enumerate(self._suite(outcomes, self.plan)):
-                run_stage(outcomes, stage, derive_seed(seed, done))
-                progress(share)
+            self._suite(outcomes, self.plan, seed, progress)
         if self.retry:
             outcomes.tries = tries_survived(outcomes, self.retry)
         return outcomes.since(known)
 
-    def _suite(self, outcomes: Outcomes, plan: Plan) -> Iterator[tuple[Stage, float]]:
-        """Each stage with the share of the work that is done after it. What follows depends on what was found."""
-
+    def _suite(self, outcomes: Outcomes, plan: Plan, seed: int, progress: Callable[[float], None]) -> None:
         def stages(families: list[list[Threat]], plan: Plan, *, thorough: bool = False) -> list[Stage]:
             made = partial(suite, self.model, plan=plan, images=outcomes.images, thorough=thorough)
             return [stage for family in families for stage in made(family, tests_effort=family is families[0])]
 
-        first = stages(self.errors, plan)
-        yield from ((stage, FIRST_PASS * done / len(first)) for done, stage in enumerate(first, 1))
-        if doubts := checks.doubts(outcomes, self.seen, self.errors, self.transferred):
-            yield from ((stage, FIRST_PASS) for stage in stages(self.errors, _raised(plan, doubts), thorough=True))
-        for threat in {replace(family[-1], goal=Goal()) for family in self.evasions}:
-            yield confident(self.model, threat, plan), FIRST_PASS
-        yield from ((stage, 1.0) for stage in stages(self.evasions, plan))
+        def run(name: str, stages: list[Stage], start: float, end: float) -> None:
+            run_stages(outcomes, stages, derive_seed(seed, name), lambda share: progress(start + share * (end - start)))
+
+        alarmed = dict.fromkeys(replace(family[-1], goal=Goal()) for family in self.evasions)
+        run("first", [*stages(self.errors, plan), *(confident(self.model, t, plan) for t in alarmed)], 0, FIRST_PASS)
+        if doubts := checks.doubts(outcomes, self.errors, self.transferred):
+            run("thorough", stages(self.errors, _raised(plan, doubts), thorough=True), FIRST_PASS, FIRST_PASS)
+        run("evasions", stages(self.evasions, plan), FIRST_PASS, 1)
 
 
 def _raised(plan: Plan, doubts: set[str]) -> Plan:

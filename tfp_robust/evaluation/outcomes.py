@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Collection, Mapping, Sequence
+from copy import copy
 from functools import cached_property
 from typing import Any, Self
 
@@ -23,6 +24,9 @@ BROKEN_FRAME = 0.05
 
 SAMPLED_PIXELS = 1200
 """About the most pixels of a frame whose uncertainty is kept."""
+
+Arrays = dict[str, Any]
+"""Rows and candidates as NumPy arrays by name, which a file can hold."""
 
 
 class Outcomes:
@@ -98,6 +102,11 @@ class Outcomes:
             found[place] = self._kept[rows.index[place]]
         return found
 
+    def forget(self, first: int) -> None:
+        """Drop the candidates of the images from this number on."""
+        images = self.rows.image.to_numpy()
+        self._kept = {row: image for row, image in self._kept.items() if images[row] < first}
+
     def part(self, images: slice) -> Self:
         """The outcomes of these images alone, numbered from zero."""
         rows, numbers = self.rows[self.rows.image.between(images.start, images.stop - 1)], np.r_[images]
@@ -107,7 +116,14 @@ class Outcomes:
         part.clean, part._parts = rows[rows.attack == "clean"], [rows]
         return part
 
-    def since(self, row: int) -> dict[str, np.ndarray]:
+    def fork(self, seed: int) -> Self:
+        """A copy that is added to apart from this one, and that judges on draws of its own."""
+        forked = copy(self)
+        forked.predictor, forked._parts, forked._kept = self.predictor.fork(seed), [self.rows], dict(self._kept)
+        forked.tries = self.tries.copy()
+        return forked
+
+    def since(self, row: int) -> Arrays:
         """All that was added from this `row` on, as plain arrays that `join` takes."""
         self._drop_harmless()
         found = {str(name): np.asarray(column) for name, column in self.rows[row:].items()}

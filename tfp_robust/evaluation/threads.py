@@ -1,0 +1,54 @@
+"""Tasks side by side. Small batches and tracing leave a core idle, which a second task can use."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack
+from threading import Event, Semaphore
+from typing import TypeVar
+
+import tensorflow as tf
+
+from tfp_robust.core.arrays import Array
+from tfp_robust.core.predictor import Predictor
+
+Result = TypeVar("Result")
+
+MOST_THREADS = 4
+"""Each holds a batch in memory, and their Python code runs one at a time."""
+
+
+def thread_count(model: Predictor, images: Array) -> int:
+    """How many tasks may call forks of `model` at once: one, unless it is compiled, repeatable and on several CPUs."""
+    if model.eager or tf.config.list_logical_devices("GPU") or not model.follows_seed(images):
+        return 1
+    chosen = tf.config.threading.get_intra_op_parallelism_threads() or int(os.getenv("TF_NUM_INTRAOP_THREADS") or 0)
+    return min(chosen or os.cpu_count() or 1, MOST_THREADS)
+
+
+def in_order(
+    task: Callable[[int, list[Result], Event], Result], needs: Sequence[Sequence[int]], threads: int
+) -> Iterator[Result]:
+    """The results of tasks by number, of which so many `threads` run at once.
+
+    A `task` gets its number, the results of the earlier tasks that it `needs`, and an event that asks it to give up.
+    """
+    stopped, free = Event(), Semaphore(threads)
+    if threads == 1 or not needs:
+        results: list[Result] = []
+        for number, needed in enumerate(needs):
+            results.append(task(number, [results[n] for n in needed], stopped))
+            yield results[-1]
+        return
+
+    def when_ready(number: int, needed: list[Future[Result]]) -> Result:
+        earlier = [future.result() for future in needed]
+        with free:
+            return task(number, earlier, stopped)
+
+    with ThreadPoolExecutor(len(needs)) as pool, ExitStack() as on_exit:
+        on_exit.callback(stopped.set)
+        futures: list[Future[Result]] = []
+        for number, needed in enumerate(needs):
+            futures.append(pool.submit(when_ready, number, [futures[n] for n in needed]))
+        yield from (future.result() for future in futures)
