@@ -1,4 +1,5 @@
 PYTHON ?= python3
+EXTRAS := dev
 BIN := .venv/bin
 
 .PHONY: demo quick test lint install
@@ -21,9 +22,9 @@ lint: install
 	$(BIN)/lint-imports
 	$(BIN)/mypy
 
-install: .venv/installed
+install: .venv/installed-$(EXTRAS)
 
-.venv/installed: setup.py constraints.txt
+.venv/installed-$(EXTRAS): setup.py constraints.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[dev]"
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[$(EXTRAS)]"
 	touch $@

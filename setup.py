@@ -4,6 +4,11 @@ from setuptools import find_packages, setup
 
 CLUSTER = ["dask[distributed]>=2025.1", "cryptography"]
 BENCHMARK = ["adversarial-robustness-toolbox~=1.20", "foolbox~=3.3"]
+TORCH = ["torch>=2.13"]
+ONNX = ["onnx>=1.24", "onnxruntime>=1.32"]
+TFLITE = ["ai-edge-litert>=2.4"]
+AUTOATTACK = [*TORCH, "pyautoattack"]
+CONVERTERS = ["tf2onnx", "onnxscript"]  # make the ONNX files of the tests
 ORACLES = ["scikit-image", "PyWavelets"]
 
 setup(
@@ -43,7 +48,11 @@ setup(
     extras_require={
         "cluster": CLUSTER,
         "benchmark": BENCHMARK,
-        "autoattack": ["torch", "pyautoattack"],
+        "torch": TORCH,
+        "onnx": ONNX,
+        "tflite": TFLITE,
+        "autoattack": AUTOATTACK,
+        "large": [*AUTOATTACK, *ONNX, *TFLITE, *CONVERTERS],  # what `dev` leaves out, and `.ci/run` adds
         "dev": [
             *CLUSTER,
             *BENCHMARK,

@@ -4,6 +4,7 @@ import subprocess
 import sys
 import textwrap
 from functools import cache
+from importlib import import_module
 from pathlib import Path
 
 import pytest
@@ -16,6 +17,9 @@ import_tensorflow_quietly()
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("seeded")
+
+if os.environ.get("REQUIRE_EXTRAS"):  # as under .ci/run, where a test must fail if its extra does not import
+    pytest.importorskip = lambda name, *arguments, **options: import_module(name)
 
 ROOT = Path(__file__).parent.parent
 

@@ -8,11 +8,15 @@ from pathlib import Path
 import pytest
 from markdown_it import MarkdownIt
 
+from pipelines import audit
+from tfp_robust.adapters import extras
 from tfp_robust.runner import running
 from tfp_robust.runner.settings import resolve
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+RUN_ELSEWHERE = {"gate.md"}
+"""Pages whose examples need files that a test of their own makes."""
 
 
 def run_command(name, arguments, monkeypatch):
@@ -29,11 +33,14 @@ def run_command(name, arguments, monkeypatch):
         module.main(arguments)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_examples_run_and_links_lead_somewhere(page, write, tmp_path, monkeypatch):
+@pytest.mark.parametrize("page", [page for page in PAGES if page.name not in RUN_ELSEWHERE], ids=lambda page: page.name)
+def test_examples_run(page, write, tmp_path, monkeypatch):
     (tmp_path / "saved_models").mkdir()
     (tmp_path / "saved_models/examples").symlink_to(ROOT / "saved_models/examples")
     text = page.read_text("utf-8")
+    for library in re.findall(r"(?m)^\s*(?:import|from) (torch|onnx|onnxruntime|tf2onnx|ai_edge_litert)\b", text):
+        pytest.importorskip(library)
+    monkeypatch.setattr(extras, "find_spec", pytest.importorskip)
     for block in MarkdownIt().parse(text):
         if block.content.startswith("# mine.py"):
             write(block.content)
@@ -41,10 +48,15 @@ def test_examples_run_and_links_lead_somewhere(page, write, tmp_path, monkeypatc
             exec(block.content, {})
         elif block.info == "toml":
             (tmp_path / "example.toml").write_text(block.content)
-            resolve(tmp_path / "example.toml")
+            (audit.settings_of if block.content.startswith("# audit") else resolve)(tmp_path / "example.toml")
         elif block.type == "code_block":
             for name, rest in re.findall(r"^python -m pipelines\.(\w+)(.*)", block.content.replace("\\\n", ""), re.M):
                 run_command(name, shlex.split(rest, comments=True), monkeypatch)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    text = page.read_text("utf-8")
     for link, anchor in re.findall(r'(?:\]\(|src=")(?!https:)([^)"#]*)#?([^)"]*)', re.sub("(?s)```.*?```", "", text)):
         target = page.parent / link if link else page
         assert target.exists()
