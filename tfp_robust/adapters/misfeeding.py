@@ -65,6 +65,8 @@ def advice(probe: Probe, feed: Feed, names: Names | None) -> str | None:
     given = probe.trial(feed)
     if len(np.unique(given.labels)) < 2 and 2 * given.right.sum() >= len(given.right):
         return None  # any nonsense that always gives this one class would look better
+    if _unbeatable(given):
+        return None
     suspects = list(_suspects(probe, given, max(int(count * SCREENED_SHARE), FEWEST_SCREENED)))
     fitting = [suspect for suspect in suspects if _far_better(suspect, given) or _spares_reordering(suspect, given)]
     fitting.sort(key=lambda suspect: _complexity(suspect, feed))
@@ -92,6 +94,12 @@ def refuse_misordering(probe: Probe, trial: Trial, names: Names | None) -> None:
             f"the model gets {given.right.mean():.1%} right, and {trial.right.mean():.1%} with its classes in another "
             f"order: {classes_option(trial.order, names)}. {VOUCH}"
         )
+
+
+def _unbeatable(given: Trial) -> bool:
+    """Whether no other feeding could pass any bar, which saves trying them all."""
+    flawless = given.known_order is not None and given.right.all() and given.calibrated_losses.mean() < ANY_GAIN.loss
+    return bool(flawless) and LEAST_MARGIN <= given.margin <= MOST_MARGIN
 
 
 def _suspects(probe: Probe, given: Trial, screened_images: int) -> Iterator[Suspect]:

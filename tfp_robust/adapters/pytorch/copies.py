@@ -3,6 +3,7 @@
 from collections import Counter
 from copy import deepcopy
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -90,9 +91,23 @@ def _fused(conv: Any, norm: Any) -> tuple[nn.Parameter, nn.Parameter]:
 
 
 def in_bfloat16(module: nn.Module) -> nn.Module:
-    """A copy for autocast, which would otherwise round the weights again in every call."""
+    """A copy for autocast, which would otherwise round the weights again in every call.
+
+    A convolution that reads the image stays in float32, since bfloat16 would round a change of 1/255 away. So does the
+    last dense layer, whose logits would have three digits.
+    """
     copy = frozen(module)
-    for layer in copy.modules():
-        if type(layer) in (nn.Conv2d, nn.Linear):
+    layers = [layer for layer in copy.modules() if type(layer) in (nn.Conv2d, nn.Linear)]
+    for layer in layers:
+        if isinstance(layer, nn.Conv2d) and layer.in_channels <= 3:
+            vars(layer)["forward"] = partial(_in_float32, layer, torch.bfloat16)
+        elif isinstance(layer, nn.Linear) and layer is layers[-1]:
+            vars(layer)["forward"] = partial(_in_float32, layer, torch.float32)
+        else:
             layer.bfloat16()
     return copy
+
+
+def _in_float32(layer: nn.Module, result: torch.dtype, inputs: torch.Tensor) -> torch.Tensor:
+    with torch.autocast("cpu", enabled=False):
+        return type(layer).forward(layer, inputs.float()).to(result)
