@@ -1,0 +1,1 @@
+"""Models for the scripts that audit other frameworks' networks."""
