@@ -8,6 +8,7 @@ import tfp_robust
 from tests.adapters import graph_files as files
 from tests.adapters.graph_files import cosine, onnx_graph, prepared, scores_and_gradient
 from tests.adapters.graph_networks import IMAGES, keras_network, torch_network
+from tfp_robust.adapters.foreign import read
 from tfp_robust.adapters.target import as_predictor
 from tfp_robust.adapters.twin import onnx_operators
 
@@ -95,6 +96,27 @@ def test_rounded_outputs_that_tie_are_decided_as_the_deployed_model_decides(tmp_
     np.testing.assert_array_equal(decide(logits, 0), decide(deployed, 2))
 
 
+@pytest.mark.slow
+def test_asking_for_the_logits_does_not_change_a_quantized_files_answers(tmp_path, monkeypatch):
+    nodes = [DENSE[0], ("Gemm", ["flat", "w"], "logits", {}), ("Softmax", ["logits"], "y", {})]
+    path = files.quantize_onnx(
+        onnx_graph(tmp_path / "m.onnx", nodes, {"w": WEIGHTS}), tmp_path / "q.onnx", "QDQ", PIXELS
+    )
+    monkeypatch.setattr("tfp_robust.adapters.onnx_file.GraphFile.opened", lambda self: self._runtime)
+    np.testing.assert_array_equal(read(path)(PIXELS)[0], onnxruntime.InferenceSession(path).run(None, {"x": PIXELS})[0])
+
+
+def test_a_branch_on_a_shape_is_followed(tmp_path):
+    def branch(operator):
+        node = onnx.helper.make_node(operator, ["logits"], [operator])
+        return onnx.helper.make_graph([node], operator, [], [onnx.helper.make_tensor_value_info(operator, 1, None)])
+
+    nodes = [*DENSE, ("Size", ["x"], "size", {}), ("Equal", ["size", "none"], "empty", {})]
+    nodes.append(("If", ["empty"], "y", {"then_branch": branch("Abs"), "else_branch": branch("Neg")}))
+    model = prepared(onnx_graph(tmp_path / "m.onnx", nodes, {"w": WEIGHTS, "none": 0}), PIXELS)
+    np.testing.assert_allclose(model.search(PIXELS).outputs, -LOGITS, atol=1e-4)
+
+
 def test_integer_pixels_and_a_free_size_are_taken(tmp_path):
     nodes = [("Cast", ["x"], "real", {"to": 1}), ("ReduceMean", ["real"], "y", {"axes": [2, 3], "keepdims": 0})]
     model = prepared(
@@ -121,6 +143,14 @@ def test_without_a_true_twin_the_model_only_answers_queries(tmp_path, monkeypatc
     assert not model.gradients
     assert reason in model.notes["Gradients"]
     np.testing.assert_allclose(model.call(PIXELS).outputs, -LOGITS, atol=1e-4)
+
+
+def test_the_noise_of_rounding_does_not_excuse_a_wrong_twin(tmp_path, monkeypatch):
+    monkeypatch.setitem(onnx_operators.OPERATORS, "Abs", lambda x: x)
+    nodes = [("QuantizeLinear", ["logits", "scale", "zero"], "q", {}), ("DequantizeLinear", ["q", "scale"], "r", {})]
+    weights = {"w": WEIGHTS, "scale": np.float32(0.1), "zero": np.int8(0)}
+    model = prepared(onnx_graph(tmp_path / "m.onnx", [*DENSE, *nodes, ("Abs", ["r"], "y", {})], weights), PIXELS)
+    assert "disagrees" in model.notes["Gradients"]
 
 
 def test_of_several_signatures_the_serving_one_is_the_model(tmp_path):

@@ -60,6 +60,7 @@ def test_convolutions_with_channels_first_need_no_transposition_between_them():
 
 
 SIZES = {"": None, " ": None, "sizes": [1, 4, 5, 13]}
+FUSED = {"domain": "com.microsoft"}
 CASES = [
     ("Conv", {"w": floats(6, 2, 3, 2), "b": floats(6)}, {"group": 2, "strides": [2, 1], "pads": [0, 1, 2, 0]}, 17),
     ("Conv", {"w": floats(8, 1, 2, 2)}, {"group": 4, "strides": [1, 2], "auto_pad": "SAME_LOWER"}, 17),
@@ -82,6 +83,8 @@ CASES = [
     ("ReduceL2", {"axes": [-1]}, {"keepdims": 0}, 18),
     ("GroupNormalization", {"gain": floats(4), "bias": floats(4)}, {"num_groups": 2}, 21),
     ("Einsum", {"w": floats(7, 2)}, {"equation": "abcd,de->aebc"}, 17),
+    ("FusedConv", {"w": floats(4, 4, 1, 1)}, FUSED | {"activation": "Clip", "activation_params": [0.0, 0.5]}, 17),
+    ("FusedConv", {"w": floats(4, 4, 1, 1)}, FUSED | {"activation": "LeakyRelu", "activation_params": [0.3]}, 17),
     ("Elu", {}, {"alpha": 0.5}, 17),
 ]
 
@@ -91,7 +94,9 @@ def test_an_operator_does_what_the_runtime_does(tmp_path, operator, inputs, attr
     pytest.importorskip("onnxruntime")
     nodes = [(operator, ["x", *map(str.strip, inputs)], "y", attributes)]
     weights = {name: array for name, array in inputs.items() if array is not None}
-    path = onnx_graph(tmp_path / "one.onnx", nodes, weights, shape=(1, 4, 8, 7), opset=opset)
+    path = onnx_graph(
+        tmp_path / "one.onnx", nodes, weights, shape=(1, 4, 8, 7), opset=opset, opsets=[("com.microsoft", 1)]
+    )
     model = prepared(path, floats(3, 4, 8, 7))
     assert model.search, model.notes
     others = tf.constant(floats(2, 4, 8, 7))

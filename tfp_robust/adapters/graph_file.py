@@ -16,14 +16,11 @@ from tfp_robust.core.goals import CLEARANCE
 from tfp_robust.errors import InputError
 
 CHECKED_IMAGES = 16
-NOISY_CALLS = 32
-"""Of a random model, whose mean scores are compared."""
+NOISY_CALLS, ROUNDED_CALLS = 32, 4
+"""Of a random model and of one that rounds its tensors. Their mean scores are compared."""
 
 FLOAT_TOLERANCE, ROUNDED_TOLERANCE = 1e-3, 0.25
-"""How far a twin's scores may be from the runtime's, as a share of their spread over the classes.
-
-Where tensors are rounded, a last bit that falls the other way spreads through all later layers.
-"""
+"""How far a twin's scores may be from the runtime's, as a share of their spread over the classes."""
 
 TIE = 2 * CLEARANCE
 """The lead of a class that wins a tie, which makes it a success for an attack as it is an error for the judge."""
@@ -83,17 +80,18 @@ class GraphFile:
 
     def _with_twin(self, inputs: tf.Tensor) -> Foreign:
         self._choose_scores(inputs.numpy())
-        judged = [self._scores(inputs.numpy()) for _ in range(2)]
-        random = not np.allclose(judged[0], judged[1], rtol=1e-5, atol=1e-5)
-        judged += [self._scores(inputs.numpy()) for _ in range(NOISY_CALLS - 2 if random else 0)]
+        random = not np.allclose(self._scores(inputs.numpy()), self._scores(inputs.numpy()), rtol=1e-5, atol=1e-5)
+        batches = [inputs] * NOISY_CALLS if random else _dithered(inputs) if self._graph.rounds else [inputs]
+        judged = [self._scores(batch.numpy()) for batch in batches]
         try:
-            searched = [self._searched(inputs).numpy() for _ in range(NOISY_CALLS if random else 1)]
+            searched = [self._searched(batch).numpy() for batch in batches]
             self._gradient(inputs, tf.ones_like(searched[0]))
         except Exception as failure:  # whatever the twin cannot do, the runtime still can
             cause = failure.__cause__ if isinstance(failure, InputError) else failure
             return self._without_twin(f"no twin could be made ({textwrap.shorten(str(cause), 160)})")
         error = _disagreement(np.array(judged), np.array(searched), clipped=bool(self._runtime.grids[-1]))
-        distance = f"its scores are off by {error:.2g} of their spread on {len(inputs)} images"
+        beyond = ", beyond their noise," if len(batches) > 1 else ""
+        distance = f"on {len(inputs)} images its scores are off{beyond} by {error:.2g} of their spread"
         if not error <= (ROUNDED_TOLERANCE if self._graph.rounds or random else FLOAT_TOLERANCE):
             return self._without_twin(f"the twin disagrees with the runtime: {distance}")
         # A twin that takes an error for a success would stop an attack short, so only an exact one searches alone.
@@ -154,6 +152,15 @@ class GraphFile:
         return tf.custom_gradient(lambda x: (self._queried(x), lambda upstream: self._gradient(x, upstream)))(inputs)
 
 
+def _dithered(inputs: tf.Tensor) -> list[tf.Tensor]:
+    """Copies whose pixels are moved by up to one level of 255, so that the tensors of each are rounded otherwise.
+
+    One bit that falls the other way spreads through all later layers. The copies show how much noise that makes.
+    """
+    level = np.ptp(inputs) / 255
+    return [inputs + tf.random.stateless_uniform(inputs.shape, [n, 0], -level, level) for n in range(ROUNDED_CALLS)]
+
+
 def _as_decided(scores: np.ndarray, outputs: np.ndarray) -> np.ndarray:
     """`scores` `[images, classes]` in which the class that the rounded `outputs` name has a lead.
 
@@ -169,12 +176,12 @@ def _as_decided(scores: np.ndarray, outputs: np.ndarray) -> np.ndarray:
 def _disagreement(judged: np.ndarray, searched: np.ndarray, *, clipped: bool) -> float:
     """The root mean square difference of two sets of scores `[calls, images, ...]`, as a share of their spread.
 
-    What the noise of a random model explains is taken off. If the runtime's scores are `clipped`, so are the twin's.
+    What the noise from call to call explains is taken off. If the runtime's scores are `clipped`, so are the twin's.
     """
     if clipped:
         searched = searched.clip(judged.min(), judged.max())
     mean = judged.mean(axis=0).reshape(judged.shape[1], -1)
-    luck = 4 * judged.var(axis=0).mean() / len(judged)
+    luck = 3 * judged.var(axis=0).mean() / max(len(judged) - 1, 1)  # two means of pure noise would differ by 2
     error = np.maximum(np.square(judged.mean(axis=0) - searched.mean(axis=0)).mean() - luck, 0)
     spread = mean.var(axis=1).mean() if mean.shape[1] > 1 else np.square(mean).mean()
     return float(np.sqrt(error / (spread + 1e-12)))

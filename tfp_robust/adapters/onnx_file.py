@@ -39,7 +39,7 @@ def read(path: Path) -> Foreign:
 def _opened(path: Path, model: onnx.ModelProto, fingerprint: str) -> Foreign:
     weights = {tensor.name for tensor in model.graph.initializer}  # early opsets list them as inputs
     inputs = [entry for entry in model.graph.input if entry.name not in weights]
-    check_inputs(path, [(_dtype(entry), _shape(entry)) for entry in inputs])
+    check_inputs(path, {entry.name: (_dtype(entry), _shape(entry)) for entry in inputs})
     images, (batch, *shape) = inputs[0].name, _shape(inputs[0])
     real = {entry.name: entry.name for entry in model.graph.output if _may_be_scores(entry)}
     scores = scores_among(path, real)
@@ -49,12 +49,19 @@ def _opened(path: Path, model: onnx.ModelProto, fingerprint: str) -> Foreign:
     if any(node.operator == "DynamicQuantizeLinear" for node in graph.nodes):
         batch = batch or 1  # its scale would depend on the other images of a batch
     names = [scores, logits] if activation else [scores]
+    # With one more output the runtime picks other integer kernels, so the file as it is must name the class.
+    untouched = _session(model) if activation and graph.rounds else None
     known = {entry.name for entry in model.graph.output}
     model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names if name not in known)
     session = _session(model)
+
+    def run(batch: np.ndarray) -> list[np.ndarray]:
+        results = session.run(names, {images: batch})
+        return [*untouched.run([scores], {images: batch}), results[1]] if untouched else results
+
     runtime = Runtime(
         f"ONNX Runtime {onnxruntime.__version__} ({session.get_providers()[0]})",
-        lambda inputs: session.run(names, {images: inputs}),
+        run,
         batch,
         tuple(shape),
         _dtype(inputs[0]),

@@ -91,11 +91,11 @@ def _pool() -> ThreadPoolExecutor:
     return ThreadPoolExecutor(_workers())
 
 
-def check_inputs(path: Path, inputs: list[tuple[np.dtype, list[int | None]]]) -> None:
-    """Refuse a file unless its `inputs`, each a type and a shape, are one batch of pixels."""
+def check_inputs(path: Path, inputs: Mapping[str, tuple[np.dtype, list[int | None]]]) -> None:
+    """Refuse a file unless its `inputs`, each a type and a shape by name, are one batch of pixels."""
     if len(inputs) != 1:
-        raise InputError(f"{path} has {len(inputs)} inputs: save a model that takes only images")
-    dtype, shape = inputs[0]
+        raise InputError(f"{path} has {len(inputs)} inputs, {list(inputs)[:5]}: save a model that takes only images")
+    ((dtype, shape),) = inputs.values()
     if dtype.kind not in "fiu" or len(shape) < 2:
         raise InputError(f"{path} takes {dtype.name} {shape}, not a batch of pixels: save a model that takes images")
     if math.prod(size or 1 for size in shape) > MOST_INPUTS:

@@ -3,6 +3,7 @@
 import struct
 from contextlib import nullcontext, suppress
 from pathlib import Path
+from typing import Any
 
 import ai_edge_litert
 import numpy as np
@@ -40,8 +41,8 @@ def _opened(path: Path, content: bytes) -> Foreign:
     content = _with_first_graph(content, place)
     described = Interpreter(model_content=content)
     inputs = described.get_input_details()
-    shapes = [[int(size) if size > 0 else None for size in entry["shape_signature"]] for entry in inputs]
-    check_inputs(path, [(np.dtype(entry["dtype"]), shape) for entry, shape in zip(inputs, shapes, strict=True)])
+    check_inputs(path, {entry["name"]: (np.dtype(entry["dtype"]), _shape(entry)) for entry in inputs})
+    shape = tuple(_shape(inputs[0])[1:])
     real = {
         names.get(entry["index"], str(entry["index"])): entry["index"]
         for entry in described.get_output_details()
@@ -54,17 +55,21 @@ def _opened(path: Path, content: bytes) -> Foreign:
     outputs = dict.fromkeys([*(entry["index"] for entry in described.get_output_details()), *keys])
     run = _Interpreters(_with_outputs(content, list(outputs)), images, keys)
     # The first run shows a damaged graph. It also makes LiteRT log a line, even if it fails for a size that is free.
-    with suppress(RuntimeError) if None in shapes[0][1:] else nullcontext():
+    with suppress(RuntimeError) if None in shape else nullcontext():
         run(np.zeros(inputs[0]["shape"], inputs[0]["dtype"]))
     runtime = Runtime(
         f"LiteRT {ai_edge_litert.__version__}",
         run,
         int(inputs[0]["shape"][0]),
-        tuple(shapes[0][1:]),
+        shape,
         np.dtype(inputs[0]["dtype"]),
         [graph.grids.get(key) for key in (images, *keys)],
     )
     return GraphFile(runtime, graph, digest_files(path)).opened()
+
+
+def _shape(entry: dict[str, Any]) -> list[int | None]:
+    return [int(size) if size > 0 else None for size in entry["shape_signature"]]
 
 
 def _signature(content: bytes) -> tuple[int, dict[int, str]]:

@@ -1,5 +1,6 @@
 """An ONNX model as a `Graph`."""
 
+from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
@@ -38,7 +39,7 @@ def graph_of(model: onnx.ModelProto, images: str, scores: str) -> Graph:
         return Value.of(_plain(weights[name])) if name in weights else None
 
     protos = []
-    for proto in model.graph.node:
+    for proto in _flattened(model.graph):
         if proto.op_type == "Constant":
             weights[proto.output[0]] = helper.get_attribute_value(proto.attribute[0])
         elif proto.op_type == "Identity" and proto.input[0] in weights:
@@ -51,10 +52,22 @@ def graph_of(model: onnx.ModelProto, images: str, scores: str) -> Graph:
     return Graph([_node(proto, opset, grids) for proto in protos], constants, grids, images, scores, rounds)
 
 
+def _flattened(graph: onnx.GraphProto) -> Iterator[onnx.NodeProto]:
+    """The nodes, with both branches of each `If` before it. PyTorch writes one to squeeze an axis of unknown size."""
+    for proto in graph.node:
+        if proto.op_type == "If":
+            first, second = (helper.get_node_attr_value(proto, name) for name in ("then_branch", "else_branch"))
+            yield from (*_flattened(first), *_flattened(second))
+            results = [entry.name for entry in (*first.output, *second.output)]
+            yield helper.make_node("If", [*proto.input, *results], proto.output)
+        else:
+            yield proto
+
+
 def _plain(value: Any) -> Any:
     if isinstance(value, onnx.TensorProto):
         return numpy_helper.to_array(value)
-    return value.decode() if isinstance(value, bytes) else value
+    return value.decode(errors="replace") if isinstance(value, bytes) else value
 
 
 def _node(proto: onnx.NodeProto, opset: int, grids: dict[str, Grid]) -> Node:

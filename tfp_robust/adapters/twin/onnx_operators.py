@@ -18,14 +18,17 @@ from tfp_robust.adapters.twin.onnx_quantized import QUANTIZED
 from tfp_robust.adapters.twin.values import Value, elementwise, numbers
 
 ACTIVATIONS: dict[str, Callable[..., tf.Tensor]] = {
+    "BiasGelu": lambda x, bias: tf.nn.gelu(x + bias),
     "Celu": lambda x, alpha=1.0: alpha * tf.nn.elu(x / alpha),
     "Elu": lambda x, alpha=1.0: tf.nn.relu(x) + alpha * tf.math.expm1(-tf.nn.relu(-x)),
     "Erf": tf.math.erf,
+    "FastGelu": lambda x, bias=0.0: tf.nn.gelu(x + bias, approximate=True),
     "Gelu": lambda x, approximate="none": tf.nn.gelu(x, approximate == "tanh"),
     "HardSigmoid": lambda x, alpha=0.2, beta=0.5: tf.nn.relu6(6 * alpha * x + 6 * beta) / 6,
     "IsNaN": tf.math.is_nan,
     "LeakyRelu": lambda x, alpha=0.01: tf.nn.leaky_relu(x, alpha),
     "Mish": lambda x: x * tf.tanh(tf.nn.softplus(x)),
+    "QuickGelu": lambda x, alpha=1.702: x * tf.sigmoid(alpha * x),
     "Reciprocal": tf.math.reciprocal,
     "Selu": lambda x, **defaults: tf.nn.selu(x),
     "Softplus": tf.nn.softplus,
@@ -73,6 +76,20 @@ def _noise(draw: Callable[..., tf.Tensor], like: Value, *parameters: float) -> V
     return Value(draw([runs, *like.data.shape[1:]], *parameters), like.shape, like.axes)
 
 
+def _fused(layer: str, *inputs: Value, activation: str, activation_params: Any = (), **given: Any) -> Value:
+    """A layer and its activation, as ONNX Runtime's optimizer joins them."""
+    named = [given.pop(name) for name in ("activation_alpha", "activation_beta") if name in given]
+    result = layers.affine(LAYERS[layer](*inputs[:3], **given), None, *inputs[3:])
+    if activation in ACTIVATIONS:
+        return elementwise(lambda data: ACTIVATIONS[activation](data, *activation_params, *named), result)
+    return OPERATORS[activation](result, *activation_params)
+
+
+def _branch(condition: Value, *results: Value) -> list[Value]:
+    """The results of the first branch, or those of the second, which follow them."""
+    return list(results[: len(results) // 2] if numbers(condition)[0] else results[len(results) // 2 :])
+
+
 OPERATORS: dict[str, Callable[..., Any]] = {
     **{name: partial(_elementwise, function) for (name, _), function in layers.ELEMENTWISE.items()},
     **{name: partial(_elementwise, function) for name, function in ACTIVATIONS.items()},
@@ -86,8 +103,11 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "ConstantOfShape": lambda shape, value=0.0: Value.of(np.full(numbers(shape), np.ravel(value)[0])),
     "Expand": values.expand,
     "Flatten": lambda x, axis=1: values.reshape(x, [math.prod(x.shape[:axis]), -1]),
+    "FusedConv": partial(_fused, "Conv"),
+    "FusedGemm": partial(_fused, "Gemm"),
     "Gather": values.gather,
     "Identity": lambda x: x,
+    "If": _branch,
     "Pad": _pad,
     "RandomNormalLike": lambda x, mean=0.0, scale=1.0, **_: _noise(tf.random.normal, x, mean, scale),
     "RandomUniformLike": lambda x, low=0.0, high=1.0, **_: _noise(tf.random.uniform, x, low, high),

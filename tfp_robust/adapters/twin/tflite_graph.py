@@ -53,9 +53,14 @@ def _scales(tensor: Any) -> np.ndarray:
     return np.array([] if scales is None else scales, np.float32)
 
 
+def _zeros(tensor: Any) -> np.ndarray:
+    zeros = tensor.quantization.zeroPoint
+    return np.array([0] if zeros is None or not len(zeros) else zeros, np.float32)
+
+
 def _grid(tensor: Any) -> Grid:
     ends = np.iinfo(TYPES[tensor.type])
-    return Grid(float(_scales(tensor)[0]), int(tensor.quantization.zeroPoint[0]), ends.min, ends.max)
+    return Grid(float(_scales(tensor)[0]), int(_zeros(tensor)[0]), ends.min, ends.max)
 
 
 def _weights(tensor: Any, data: np.ndarray) -> np.ndarray:
@@ -70,4 +75,4 @@ def _weights(tensor: Any, data: np.ndarray) -> np.ndarray:
         return array
     axis = tensor.quantization.quantizedDimension if array.ndim > 1 else 0
     spread = [-1 if place == axis else 1 for place in range(array.ndim)]
-    return (array - np.float32(tensor.quantization.zeroPoint).reshape(spread)) * scales.reshape(spread)
+    return (array - _zeros(tensor).reshape(spread)) * scales.reshape(spread)
