@@ -7,19 +7,23 @@ from tfp_robust.core.version import VERSION
 
 if TYPE_CHECKING:
     from tfp_robust.api.auditing import audit
+    from tfp_robust.api.certifying import certify
     from tfp_robust.api.deploying import export
+    from tfp_robust.api.hardening import harden
     from tfp_robust.api.laplace import laplace
     from tfp_robust.api.segmenting import score_segmenter
     from tfp_robust.core.predictor import Predictor
 
-__all__ = ["Predictor", "audit", "export", "laplace", "score_segmenter"]
+__all__ = ["Predictor", "audit", "certify", "export", "harden", "laplace", "score_segmenter"]
 __version__ = VERSION
 
 _HOMES = {
     "Predictor": "core.predictor",
     "audit": "api.auditing",
+    "certify": "api.certifying",
     "export": "api.deploying",
     "laplace": "api.laplace",
+    "harden": "api.hardening",
     "score_segmenter": "api.segmenting",
 }
 

@@ -1,4 +1,4 @@
-"""Random changes of viewpoint and light for training. None resembles a perturbation or attack that is scored."""
+"""Random changes for training. The studies use `augment` alone, which resembles nothing that they score."""
 
 import math
 
@@ -52,3 +52,28 @@ def augment(images: tf.Tensor, labels: tf.Tensor, seed: tf.Tensor, limits: Augme
         images = mean + (images - mean) * per_image(tf.exp(contrast * limits.light))
         images = tf.clip_by_value(images * per_image(tf.exp(brightness * limits.light)), 0.0, 1.0)
     return images, labels
+
+
+def degrade(images: tf.Tensor, seed: tf.Tensor, *, shading: float, blur: float, occlusion: float) -> tf.Tensor:
+    """What a poor photograph does to each of the `images`, in [0, 1]. Zero turns a change off.
+
+    Args:
+        images: `[batch, height, width, channels]`.
+        seed: an int32 pair.
+        shading: the standard deviation of the logarithm of a light that varies smoothly over the image.
+        blur: the largest weight that the mean of 3x3 pixels gets.
+        occlusion: the largest side of a box that is painted over, as a share of the image's.
+    """
+    count, (height, width) = tf.shape(images)[0], images.shape[1:3]
+    light_seed, other_seed = tf.unstack(tf.random.split(seed))
+    softness, paint, *box = tf.unstack(tf.random.stateless_uniform([6, count, 1, 1, 1], other_seed))
+    if shading:
+        light = tf.image.resize(tf.random.stateless_normal([count, 3, 3, 1], light_seed), [height, width])
+        images *= tf.exp(shading * light)
+    if blur:
+        images += blur * softness**2 * (tf.nn.avg_pool2d(images, 3, 1, "SAME") - images)
+    if occlusion:
+        rows, columns = tf.linspace(0.0, 1.0, height)[:, None, None], tf.linspace(0.0, 1.0, width)[:, None]
+        inside = (tf.abs(rows - box[0]) < occlusion * box[1] / 2) & (tf.abs(columns - box[2]) < occlusion * box[3] / 2)
+        images = tf.where(inside, 2 * paint * tf.reduce_mean(images, [1, 2], keepdims=True), images)
+    return tf.clip_by_value(images, 0.0, 1.0)

@@ -17,7 +17,7 @@ from tfp_robust.core.recipe import AdversarialTraining, Training
 from tfp_robust.data.dataset import Split, to_unit
 from tfp_robust.errors import InputError
 from tfp_robust.files import derive_seed, read_arrays, write_arrays
-from tfp_robust.models.adversarial import capped, linf_pgd
+from tfp_robust.models.adversarial import Loss, capped, linf_pgd
 from tfp_robust.models.augmentation import augment
 from tfp_robust.models.network import Trainable
 
@@ -43,27 +43,23 @@ def negative_elbo(nll: tf.Tensor, kl: tf.Tensor, *, examples: int, kl_weight: fl
 
 def compile_step(
     network: Trainable,
-    prepare: Callable[[tf.Tensor, tf.Tensor, tf.Tensor], tuple[tf.Tensor, tf.Tensor]],
     update: Callable[[tf.Tensor, tf.GradientTape], object],
     *,
     examples: int,
     kl_weight: float,
-    steps: int,
-    loss: Callable[[tf.Tensor, tf.Tensor, tf.Tensor], tf.Tensor] | None = None,
+    prepare: Callable[..., tuple[tf.Tensor, tf.Tensor]] = lambda images, labels, seed: (images, labels),
+    loss: Loss | None = None,
 ) -> Step:
     """One graph that does all the work on a batch. It is traced here, which makes an optimizer's variables.
 
     Args:
         network: what is trained.
-        prepare: from a batch's images, labels and a seed to the images and labels to fit: it augments and attacks.
         update: changes the weights, given the negative ELBO and the tape that recorded it.
         examples: the number of training images.
         kl_weight: 1 for the exact ELBO.
-        steps: how many will be taken.
+        prepare: from a batch's images, labels and a seed to the images and labels to fit: it augments and attacks.
         loss: of each image, in place of the network's `nll`.
     """
-    for norm in network.norms:
-        norm.momentum = 1 - 1 / max(NORM_WINDOW * steps, 10)
     label_spec = tf.TensorSpec([None, *network.label_shape], tf.int64)
     signature = [tf.TensorSpec([None, *network.image_shape]), label_spec, tf.TensorSpec([2], tf.int32)]
 
@@ -103,6 +99,8 @@ def make_step(
     )
     # The legacy class updates in one fused operation.
     chosen = optimizer(steps) if optimizer else tf_keras.optimizers.legacy.Adam(schedule)
+    for norm in network.norms:
+        norm.momentum = 1 - 1 / max(NORM_WINDOW * steps, 10)
 
     def prepare(images: tf.Tensor, labels: tf.Tensor, seed: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         images, labels = augment(images, labels, seed, recipe.augmentation)
@@ -115,7 +113,7 @@ def make_step(
     def update(loss: tf.Tensor, tape: tf.GradientTape) -> None:
         chosen.minimize(loss, network.trainable_variables, tape=tape)
 
-    step = compile_step(network, prepare, update, examples=examples, kl_weight=recipe.kl_weight, steps=steps)
+    step = compile_step(network, update, examples=examples, kl_weight=recipe.kl_weight, prepare=prepare)
     return step, network.named_weights() | {f"optimizer/{i}": v for i, v in enumerate(chosen.variables())}
 
 

@@ -46,6 +46,15 @@ class Progress:
         if self._bars.console.is_terminal:
             self._bars.stop()
 
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """Take the bars away while a call draws its own."""
+        self.__exit__()
+        try:
+            yield
+        finally:
+            self.__enter__()
+
     def say(self, line: str) -> None:
         """Print `line` as plain text, above the bars."""
         self._bars.console.print(line, markup=False, highlight=False, emoji=False, soft_wrap=True)

@@ -22,10 +22,13 @@ Study = Callable[[Any, Dataset, Progress], tuple[list[str], list[Job]]]
 """From the settings and the data to the names of all records, and the jobs that make those that are missing."""
 
 
-def run_study(settings: Settings, jobs: Study, report: type[S]) -> S:
-    """Read the data, run those of the study's `jobs` whose results are missing, and write and return its `report`."""
+def run_study(settings: Settings, jobs: Study, report: type[S], data: Dataset | None = None) -> S:
+    """Run those of the study's `jobs` whose results are missing, and write and return its `report`.
+
+    The `data` is by default the one that the settings name.
+    """
     with runner(settings) as run_jobs, Progress() as progress:
-        data = settings.load_data(progress)
+        data = data or settings.load_data(progress)
         records, missing = jobs(settings, data, progress)
         with exclusive(settings, progress):
             settings.report_folder.mkdir(parents=True, exist_ok=True)

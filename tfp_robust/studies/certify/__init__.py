@@ -1,0 +1,1 @@
+"""Certify a model by randomized smoothing, and attack the same smoothed classifier."""

@@ -1,0 +1,67 @@
+"""One step of hardening: augment a batch, attack it, and fit it."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tfp_robust.core import precision
+from tfp_robust.models.augmentation import augment, degrade
+from tfp_robust.models.network import Trainable
+from tfp_robust.models.one_cycle import OneCycle
+from tfp_robust.models.training import Step, Variables, compile_step
+from tfp_robust.models.tuning import Tuned
+from tfp_robust.studies.harden.examples import Examples
+from tfp_robust.studies.harden.settings import Effort, Recipe
+
+NORM_MOMENTUM = 0.9
+"""The attack uses batch normalization's running statistics, so these must keep up with the weights."""
+
+
+def class_weights(labels: np.ndarray, balance: float) -> np.ndarray:
+    """Each class's weight in the loss, with a mean of 1 over the images.
+
+    Under attack, always naming the commonest class is a good strategy. Weights make it a worse one.
+    """
+    weights = np.maximum(np.bincount(labels), 1) ** -float(balance)
+    return (weights / weights[labels].mean()).astype(np.float32)
+
+
+def hardening_step(
+    network: Trainable, examples: Examples, labels: np.ndarray, recipe: Recipe, effort: Effort, steps: int
+) -> tuple[Step, Variables]:
+    """The step for a run of so many `steps` on images with these `labels`, and the optimizer's variables."""
+    if isinstance(network, Tuned):
+        optimizer = OneCycle.fine_tuning(network.trainable_variables, steps, effort.learning_rate)
+    else:
+        optimizer = OneCycle.from_scratch(network.trainable_variables, steps, effort.learning_rate, recipe.weight_decay)
+    for norm in network.norms:
+        norm.momentum = NORM_MOMENTUM
+    weights, (height, width, _) = class_weights(labels, recipe.balance), network.image_shape
+    limits = replace(recipe.augmentation, mirror=recipe.augmentation.mirror and height == width)
+
+    def loss(images: tf.Tensor, labels: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
+        logits = network(images, seed, training=True)
+        classes, smoothing = logits.shape[-1], recipe.label_smoothing
+        targets = (1 - smoothing) * tf.one_hot(labels, classes) + smoothing / classes
+        return tf.gather(weights, labels) * tf.nn.softmax_cross_entropy_with_logits(targets, logits)
+
+    batch = [tf.TensorSpec([None, *network.image_shape]), tf.TensorSpec([None], tf.int64), tf.TensorSpec([2], "int32")]
+
+    @tf.function(input_signature=batch, autograph=False)
+    def varied(images: tf.Tensor, labels: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
+        view_seed, quality_seed = tf.unstack(tf.random.split(tf.random.fold_in(seed, 1)))
+        images, _ = augment(images, labels, view_seed, limits)
+        return degrade(images, quality_seed, shading=recipe.shading, blur=recipe.blur, occlusion=recipe.occlusion)
+
+    fit = compile_step(network, optimizer.update, examples=len(labels), kl_weight=recipe.kl_weight, loss=loss)
+
+    def step(images: Any, labels: Any, seed: Any) -> tf.Tensor:
+        """Physical threats are made in NumPy, so this is three graphs and not one."""
+        strength = min((optimizer.iterations.numpy() + 1) / max(effort.ramp * steps, 1), 1)
+        images = varied(images, labels, seed).numpy()
+        with precision.bfloat16():
+            return fit(examples(images, labels, seed, strength), labels, seed)
+
+    return step, {f"optimizer/{index}": variable for index, variable in enumerate(optimizer.variables())}
