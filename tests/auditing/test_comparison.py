@@ -59,11 +59,18 @@ def test_names_always_differ(stems):
         (["a.h5", "b.h5"], {"feeding": {"c": {}}}, "names no model: they are called a, b"),
         (["a.h5", "b.h5"], {"feeding": {"b": {"range": 1}}}, "unknown setting 'feeding.b.range'"),
         (["a.h5", "b.h5"], {"feeding": {"b": 1}}, "a table of options"),
+        (["a.h5", {"path": "b.h5"}], {}, 'under "model"'),
     ],
 )
 def test_a_mistake_in_the_list_of_models_gets_one_line(models, options, message):
     with pytest.raises(InputError, match=message):
         tfp_robust.audit(models, IMAGES, LABELS, **options)
+
+
+def test_a_dictionary_in_a_models_place_holds_its_own_feeding():
+    first, second = entries(["a.h5", {"model": "b.h5", "channels": "bgr"}], Feed(mean=0.5), {})
+    assert (first.feed, second.feed) == (Feed(mean=0.5), Feed(mean=0.5, channels="bgr"))
+    assert (second.name, second.model) == ("b", "b.h5")
 
 
 def brightness(boundary, *, side=4, white=1, flipped=False):

@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 
 from tfp_robust import catalog
-from tfp_robust.core.arrays import batches, take
+from tfp_robust.core.arrays import Array, batches, take
 from tfp_robust.core.plan import Plan
 from tfp_robust.core.threat import Threat
 from tfp_robust.evaluation import Outcomes
 from tfp_robust.evaluation.eight_bit import eight_bit, to_bytes
 from tfp_robust.report.pictures import encoded
 
-PAIRS = 6
+PAIRS, FEWEST_KEPT = 6, 64
 PAIR_SIDE = 224
 """A larger image is thinned out for the sheet, which could not show more."""
 
@@ -36,6 +36,11 @@ def columns(outcomes: Outcomes, ids: Sequence[Any], families: Sequence[Sequence[
     return found
 
 
+def shown_among(images: Array) -> int:
+    """The sheet chooses among so many of the first images, so that the candidates of the others need no memory."""
+    return max(batches(images)[0].stop, FEWEST_KEPT)
+
+
 def shown(threats: Sequence[Threat]) -> list[Threat]:
     """The sheet shows the customary one of the rising `threats`, or the largest if that one breaks no image."""
     customary = catalog.nearest([threat.epsilon for threat in threats], catalog.HEADLINE)
@@ -49,10 +54,13 @@ def _broken(outcomes: Outcomes, threat: Threat) -> np.ndarray:
 
 def pairs(outcomes: Outcomes, threats: Sequence[Threat]) -> Iterator[dict[str, Any]]:
     """A few broken images under the first of `threats` that breaks any, of different classes where there are enough."""
-    threat = next((threat for threat in threats if len(_broken(outcomes, threat))), None)
-    if threat is None:
+    for threat in threats:
+        broken = _broken(outcomes, threat)
+        if len(broken := broken[broken < shown_among(outcomes.images)]):
+            break
+    else:
         return
-    rows = outcomes.worst(threat).iloc[_broken(outcomes, threat)]
+    rows = outcomes.worst(threat).iloc[broken]
     turn = rows.groupby(outcomes.labels[rows.image]).cumcount().to_numpy()
     rows = rows.iloc[np.argsort(turn, kind="stable")[:PAIRS]]
     numbers, step = rows.image.to_numpy(), math.ceil(max(outcomes.images.shape[1:3]) / PAIR_SIDE)

@@ -53,6 +53,7 @@ def entries(
 
     Args:
         given: a model, a list of models, or a mapping from names to models. A list inside either is an ensemble.
+            A dictionary in a model's place holds the `model` and its own `feeding`.
         feed: holds for every model, and so do `surrogate` and `architecture`.
         feeding: by a model's name, what holds for it instead: fields of `Feed`, `surrogate` and `architecture`. A
             member of an ensemble may have fields of `Feed` too.
@@ -65,6 +66,9 @@ def entries(
         raise InputError("an ensemble needs two or more models: give --model once for each")
     if not 1 <= len(models) <= MAX_MODELS:
         raise InputError(f"give 1 to {MAX_MODELS} models, not {len(models):,}")
+    members = chain.from_iterable(model for model in models if isinstance(model, list | tuple))
+    if any(isinstance(model, Mapping) and "model" not in model for model in chain(models, members)):
+        raise InputError('a dictionary in the place of a model holds it under "model", beside its options')
     models = [models] if ensemble else models
     names = [plain_name(str(name)) for name in given] if named and not ensemble else _names(models)
     if name and len(models) > 1:
@@ -75,8 +79,8 @@ def entries(
     if not isinstance(feeding, Mapping) or not all(isinstance(own, Mapping) for own in feeding.values()):
         raise InputError("feeding holds a table of options for each model's name")
     tables = {plain_name(str(name)): dict(own) for name, own in feeding.items()}
-    members = [_names(model) if isinstance(model, list | tuple) else [] for model in models]
-    known = list(dict.fromkeys(chain(names, *members)))
+    member_names = [_names(model) if isinstance(model, list | tuple) else [] for model in models]
+    known = list(dict.fromkeys(chain(names, *member_names)))
     if unknown := [key for key in tables if key not in known]:
         raise InputError(f"'feeding.{unknown[0]}' names no model: they are called {', '.join(known)}")
 
@@ -86,6 +90,9 @@ def entries(
 
     def entry(name: str, model: Any, members: list[str]) -> Entry:
         own = dict(tables.get(name, {}))
+        if isinstance(model, Mapping):
+            own = {**model, **own}
+            model = own.pop("model")
         others = own.pop("surrogate", surrogate), own.pop("architecture", architecture)
         fed = changed(feed, name, own)
         if members:
@@ -95,7 +102,7 @@ def entries(
             ]
         return Entry(name, model, fed, *others, alone=len(models) == 1)
 
-    return list(map(entry, names, models, members))
+    return list(map(entry, names, models, member_names))
 
 
 def _clashes(names: Sequence[str]) -> list[bool]:
@@ -106,6 +113,8 @@ def _clashes(names: Sequence[str]) -> list[bool]:
 
 def _spellings(model: Any) -> tuple[str, str, str]:
     """A model's name; that with its file's suffix; and that with its folder."""
+    if isinstance(model, Mapping):
+        return _spellings(model["model"])
     if not isinstance(model, str | Path) or not Path(model).expanduser().exists():
         return (default_name(model),) * 3
     path = Path(os.path.abspath(Path(model).expanduser()))  # "." gets its name, and a link keeps its own

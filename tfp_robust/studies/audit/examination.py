@@ -75,6 +75,7 @@ def attack(
         candidates=(Candidates(a, make(t.epsilon), t) for a, make in evidence.transfers.items() for t in linf),
         retry=headline if deployed.varies(evidence.images) else None,
         keep=[*linf, *l2] if evidence.files else by_image.shown(linf) if evidence.sheet else [],
+        keep_first=None if evidence.files else by_image.shown_among(evidence.images),
         seed=plan.seed,
         store=store,
         progress=progress,

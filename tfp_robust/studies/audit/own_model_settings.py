@@ -17,9 +17,9 @@ from tfp_robust.studies.audit.settings import AuditSettings
 
 
 def _as_text(given: object) -> object:
-    """Paths as text, in the lists and tables that they came in."""
+    """Paths as text, in the lists that they came in."""
     if isinstance(given, Mapping):
-        return {name: _as_text(model) for name, model in given.items()}
+        raise ValueError("give a path for each model, and its own options in the table feeding.NAME")
     if isinstance(given, list | tuple):
         return tuple(map(_as_text, given))
     if not isinstance(given, str | os.PathLike) or not str(given):
@@ -28,7 +28,9 @@ def _as_text(given: object) -> object:
 
 
 def _models(given: object) -> object:
-    return given if given is None else _as_text(given if isinstance(given, Mapping | list | tuple) else [given])
+    if isinstance(given, Mapping):
+        return {name: _as_text(model) for name, model in given.items()}
+    return given if given is None else _as_text(given if isinstance(given, list | tuple) else [given])
 
 
 Source = str | tuple[str, ...]
