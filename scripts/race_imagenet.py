@@ -6,11 +6,13 @@
 The photographs are model-labelled: each one's label is the network's own answer, so clean accuracy is 100 %. Both sides
 get the same module, on the CPU. The audit's time covers the whole call, with its probing, checks, alarm and noise
 conditions. AutoAttack is its standard version, as shipped. It spends minutes on each image that it cannot break, so a
-smaller budget makes it far slower.
+smaller budget makes it far slower. The default is one at which a few images survive, since otherwise both accuracies
+are zero, and only the first of AutoAttack's four attacks runs.
 """
 
 import argparse
 import time
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -29,7 +31,9 @@ from tfp_robust.studies.benchmark.pytorch import to_numpy, to_torch
 
 ROOT = Path(__file__).parents[1]
 BATCH = 10
-"""Of AutoAttack. Larger batches of these images are slower on a CPU."""
+"""Of AutoAttack."""
+
+Rows = Iterator[dict[str, object]]
 
 
 def photographs(folder: Path, count: int) -> np.ndarray:
@@ -45,19 +49,24 @@ def predicted(network: torch.nn.Module, images: np.ndarray) -> np.ndarray:
     return torch.cat([network(batch).argmax(1) for batch in to_torch(images).split(BATCH)]).numpy()
 
 
-def ours(network: torch.nn.Module, images: np.ndarray, labels: np.ndarray, threat: Threat) -> dict[str, object]:
+def ours(network: torch.nn.Module, images: np.ndarray, labels: np.ndarray, threat: Threat) -> Rows:
     audit, start = tfp_robust.audit, time.perf_counter()
     result = audit(network, images, labels, epsilons=[threat.epsilon], l2_epsilons=[])
-    seconds = time.perf_counter() - start
-    return {"accuracy": 100 * survivors_of(result, threat).mean(), "seconds": seconds, "trusted": result.trusted}
+    seconds, accuracy = time.perf_counter() - start, 100 * survivors_of(result, threat).mean()
+    yield {"after": "everything", "accuracy": accuracy, "seconds": seconds, "trusted": result.trusted}
 
 
-def theirs(network: torch.nn.Module, images: np.ndarray, labels: np.ndarray, threat: Threat) -> dict[str, object]:
-    attack, start = autoattack(network, CLASSES, threat, "standard"), time.perf_counter()
-    made = to_numpy(attack.run_standard_evaluation(to_torch(images), torch.tensor(labels), batch_size=BATCH)[0])
-    seconds = time.perf_counter() - start
-    threat.check(made, images)
-    return {"accuracy": 100 * np.mean(predicted(network, made) == labels), "seconds": seconds}
+def theirs(network: torch.nn.Module, images: np.ndarray, labels: np.ndarray, threat: Threat) -> Rows:
+    """A row after each of its attacks, with the time so far. Each attack gets the images that are left."""
+    attack, left, seconds = autoattack(network, CLASSES, threat, "standard"), np.arange(len(labels)), 0.0
+    for name in list(attack.attacks_to_run):
+        if len(left):
+            attack.attacks_to_run, truth, start = [name], torch.tensor(labels[left]), time.perf_counter()
+            made = to_numpy(attack.run_standard_evaluation(to_torch(images[left]), truth, batch_size=BATCH)[0])
+            seconds += time.perf_counter() - start
+            threat.check(made, images[left])
+            left = left[predicted(network, made) == labels[left]]
+        yield {"after": name, "accuracy": 100 * len(left) / len(labels), "seconds": seconds}
 
 
 SIDES = {"audit": ours, "autoattack": theirs}
@@ -67,7 +76,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("photographs", type=Path, help="a folder of JPEG or PNG files")
     parser.add_argument("--images", type=int, default=50, help="how many of them")
-    parser.add_argument("--epsilon", default="0.25/255", help="the budget in L-infinity")
+    parser.add_argument("--epsilon", default="0.2/255", help="the budget in L-infinity")
     parser.add_argument("--sides", nargs="+", choices=SIDES, default=list(SIDES), help="which to run")
     parser.add_argument("--csv", type=Path, default=ROOT / "reports/published-frameworks/imagenet.csv")
     given = parser.parse_args()
@@ -79,9 +88,10 @@ def main() -> None:
     given.csv.parent.mkdir(parents=True, exist_ok=True)
     rows = []
     for side in given.sides:
-        rows.append({"side": side, **about, **SIDES[side](network, images, labels, threat)})
-        pd.DataFrame(rows).to_csv(given.csv, index=False, float_format="%.8g")
-        print(rows[-1], flush=True)
+        for row in SIDES[side](network, images, labels, threat):
+            rows.append({"side": side, **about, **row})
+            pd.DataFrame(rows).to_csv(given.csv, index=False, float_format="%.8g")
+            print(side, row, flush=True)
 
 
 if __name__ == "__main__":

@@ -11,6 +11,7 @@ from tfp_robust.adapters.sizing import input_shape
 from tfp_robust.adapters.target import adapt
 from tfp_robust.core import registry
 from tfp_robust.core.predictor import Facts, Predictor
+from tfp_robust.defenses import GaussianBlur
 from tfp_robust.errors import InputError
 
 TRUSTING = Feed(trust_feeding=True)
@@ -84,6 +85,11 @@ def test_a_name_stands_for_a_model_or_its_builder_and_its_fingerprint_follows_co
     same = [found(*version).predictor.facts.fingerprint == first.predictor.facts.fingerprint for version in versions]
     assert same == [True, False, False]
     assert default_name(f"mine:{name}") == name
+
+
+def test_the_settings_of_a_defense_have_a_fingerprint(linear):
+    first, same, other = (adapted(GaussianBlur(highest=most).wrap(linear), linear).audited for most in (1, 1, 2))
+    assert first == same != other
 
 
 @pytest.mark.parametrize(

@@ -178,6 +178,38 @@ def test_a_function_of_pytorchs_tensors_has_its_gradient_and_must_not_train():
     assert not adapted(lambda images: module(images).detach().numpy()).predictor.facts.gradients
 
 
+def test_a_function_that_converts_its_input_keeps_the_gradient_if_it_can():
+    module = network().eval()
+    for convert, gradients in (torch.as_tensor, True), (lambda images: torch.tensor(np.asarray(images)), False):
+        predictor = adapted(lambda images, to=convert: module(to(images).permute(0, 3, 1, 2))).predictor
+        np.testing.assert_allclose(predictor(IMAGES)[0], expected(), atol=1e-5)
+        assert ascent(predictor, Margin(), IMAGES, LABELS)[1].any() == predictor.facts.gradients == gradients
+
+
+def test_a_module_that_fails_under_a_gradient_is_only_queried():
+    found = adapted(Then(network(), before=lambda images: torch.from_numpy(images.numpy())))
+    assert not found.predictor.facts.gradients
+    np.testing.assert_allclose(found.predictor.scores(IMAGES), tf.nn.log_softmax(expected()), atol=1e-5)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_quantized_module_is_only_queried():
+    found = adapted(torch.ao.quantization.quantize_dynamic(network().eval()))
+    assert "quantized" in found.audited["Gradients"]
+    np.testing.assert_allclose(found.predictor(IMAGES)[0], expected(), atol=0.03)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_scripted_module_is_taken_as_an_object_and_refused_as_a_file(tmp_path):
+    scripted = torch.jit.script(network())
+    np.testing.assert_allclose(adapted(scripted).predictor(IMAGES)[0], expected(), atol=1e-5)
+    draws = adapted(scripted, random=True).predictor.with_draws(100)(IMAGES).numpy()
+    assert np.all(np.abs(draws.mean(0) - expected()) < 5 * draws.std(0) / 10)
+    scripted.save(tmp_path / "model.bin")
+    with pytest.raises(InputError, match="module:name"):
+        adapted(tmp_path / "model.bin")
+
+
 def test_a_closure_cannot_train_the_callers_layers():
     inner = network()
     with pytest.raises(InputError, match="training mode"):

@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from tfp_robust.adapters import keras_model
 from tfp_robust.adapters.calling import unpacked
-from tfp_robust.adapters.interface import QUERIES_ONLY, Activated, Foreign
+from tfp_robust.adapters.interface import NO_TENSOR, Activated, Foreign, only_queried
 from tfp_robust.adapters.tfp_distributions import distribution_of, scores_of
 from tfp_robust.errors import InputError
 
@@ -58,10 +58,15 @@ def _prepared(function: Callable[[Any], Any], inputs: tf.Tensor, random: bool) -
 
 def _given(convert: Callable[[tf.Tensor], Any], function: Callable[[Any], Any], inputs: tf.Tensor) -> Foreign:
     """A function that answers with a tensor is taken to have a gradient, so that the checks notice if it is hidden."""
-    call = partial(_call, function, convert)
-    if tf.is_tensor(unpacked(call(inputs)).outputs):
-        return Foreign(call)
-    return Foreign(call, gradients=False, notes=QUERIES_ONLY)
+    with keras_model.inference_by_default():
+        answer = function(convert(inputs))
+    if _is_pytorch(answer, "Tensor"):
+        from tfp_robust.adapters.pytorch import modules
+
+        if found := modules.converting_function(function, inputs):
+            return found
+    found = Foreign(partial(_call, function, convert))
+    return found if tf.is_tensor(unpacked(_activated(answer)).outputs) else only_queried(found, NO_TENSOR)
 
 
 def _call(function: Callable[[Any], Any], convert: Callable[[tf.Tensor], Any], inputs: tf.Tensor) -> Any:

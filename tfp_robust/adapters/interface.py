@@ -1,7 +1,7 @@
 """What every reader of an outside model gives."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple
 
 import tensorflow as tf
@@ -20,8 +20,7 @@ Shape = tuple[int | None, ...]
 SCORES = ("logits", "probabilities")
 """Among several outputs, the names of the one that is judged."""
 
-QUERIES_ONLY = {"Gradients": "none, since the model does not answer with a tensor; it is only queried"}
-"""The `notes` of such a model."""
+NO_TENSOR = "the model does not answer with a tensor"
 
 
 def channels_first(declared: Shape | None) -> bool:
@@ -66,6 +65,13 @@ class Foreign:
     reseed: Callable[[int], None] | None = None
     code: str | None = None
     notes: Mapping[str, str] = field(default_factory=dict)
+
+
+def only_queried(model: Foreign, reason: str) -> Foreign:
+    """`model` as one that has no gradients, for this `reason`."""
+    return replace(
+        model, gradients=False, notes={**model.notes, "Gradients": f"none, since {reason}; it is only queried"}
+    )
 
 
 class Activated(NamedTuple):

@@ -15,6 +15,7 @@ from tfp_robust.adapters.runnable import Runnable, inside, our_predictor, outsid
 from tfp_robust.adapters.sizing import canonical_order, declared_shape, input_shape, size_text
 from tfp_robust.adapters.trials import Probe
 from tfp_robust.core.arrays import Array, take
+from tfp_robust.core.code import code_hash, home
 from tfp_robust.core.predictor import Facts, Predictor
 from tfp_robust.defenses import Defended
 from tfp_robust.errors import InputError
@@ -75,7 +76,7 @@ def adapt(
     if isinstance(bare := undefended(model), Ensemble):
         members = [adapt(one, images, labels, own, names, graph=graph) for one, own in _fed(bare, feed)]
         whole = _joined(members, images, feed)
-        return replace(whole, predictor=_defended(model, whole.predictor, images))
+        return Adapted(_defended(model, whole.predictor, images), whole.audited | _defenses(model), whole.order)
     runnable, probe = _probed(model, images, labels, feed, names, graph)
     if not feed.trust_feeding and not is_ours(model):
         _refuse_misfeeding(model, probe, feed, names)
@@ -95,7 +96,16 @@ def adapt(
         **runnable.notes,
         "Class order": f"{'as given, ' if feed.classes else ''}{trial.known_order}{vouched}",
     }
-    return Adapted(_defended(model, predictor, images), audited, trial.order)
+    return Adapted(_defended(model, predictor, images), audited | _defenses(model), trial.order)
+
+
+def _defenses(model: Model) -> dict[str, str]:
+    """A hash of their code and settings, which the model's own fingerprint leaves out."""
+    hashes = []
+    while isinstance(model, Defended):
+        hashes.append(code_hash(model.defense, home(model.defense)))
+        model = model.model
+    return {"Fingerprint of the defenses": digest(hashes)} if hashes else {}
 
 
 def _fed(ensemble: Ensemble, feed: Feed) -> list[tuple[Model, Feed]]:

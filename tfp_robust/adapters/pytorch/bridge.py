@@ -84,17 +84,17 @@ def call(function: Function, seeds: Seeds, inputs: tf.Tensor) -> tf.Tensor:
 
         leaf, answer = run(forward, seed)
 
-        def backward(upstream: tf.Tensor) -> tf.Tensor:
-            weights = tf.convert_to_tensor(upstream).numpy()
-            return tf.constant(run(lambda: _gradient(answer, leaf, torch.from_numpy(weights)), seed))
+        def gradient(upstream: tf.Tensor) -> tf.Tensor:
+            weights = torch.from_numpy(tf.convert_to_tensor(upstream).numpy())
+            return tf.constant(run(lambda: backward(answer, leaf, weights), seed).numpy())
 
-        return tf.constant(answer.detach().numpy()), backward
+        return tf.constant(answer.detach().numpy()), gradient
 
     return bridged(inputs)
 
 
-def _gradient(answer: torch.Tensor, leaf: torch.Tensor, weights: torch.Tensor) -> np.ndarray:
-    """Zero where the model has cut its gradient off, which the audit's checks then report."""
+def backward(answer: torch.Tensor, leaf: torch.Tensor, weights: torch.Tensor) -> torch.Tensor:
+    """The gradient of the weighted `answer` at `leaf`. It is zero if the model has cut it off."""
     if not answer.requires_grad:
-        return np.zeros(leaf.shape, np.float32)
-    return torch.autograd.grad(answer, leaf, weights, allow_unused=True, materialize_grads=True)[0].numpy()
+        return torch.zeros_like(leaf)
+    return torch.autograd.grad(answer, leaf, weights, allow_unused=True, materialize_grads=True)[0]

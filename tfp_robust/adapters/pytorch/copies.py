@@ -8,7 +8,6 @@ from typing import Any
 
 import torch
 from torch import nn
-from torch.nn.modules.batchnorm import _NormBase
 from torch.nn.utils.fusion import fuse_conv_bn_weights
 
 from tfp_robust.adapters.pytorch.forward import Forward
@@ -16,7 +15,7 @@ from tfp_robust.adapters.pytorch.forward import Forward
 
 def keeps_statistics(layer: nn.Module) -> bool:
     """Whether `layer` is a normalization that learns from each batch in training mode."""
-    return isinstance(layer, _NormBase) and layer.track_running_stats
+    return getattr(layer, "running_mean", None) is not None  # a scripted layer and a user's own have other classes
 
 
 def frozen(module: nn.Module) -> nn.Module:
@@ -26,7 +25,7 @@ def frozen(module: nn.Module) -> nn.Module:
     computed = {id(value): value.detach().clone() for value in held if torch.is_tensor(value) and not value.is_leaf}
     copy = deepcopy(module, computed)
     for weight in copy.parameters():
-        weight.requires_grad_(False)
+        weight.detach_()
     return copy
 
 

@@ -1,4 +1,4 @@
-"""A PyTorch module or function as a `Foreign`. A first batch shows how it is called, and how it can be made faster."""
+"""A PyTorch module or function as a `Foreign`. A first batch shows how it is called."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -12,18 +12,15 @@ import tensorflow as tf
 import torch
 from torch import nn
 
-from tfp_robust.adapters.interface import QUERIES_ONLY, Activated, Foreign
+from tfp_robust.adapters.interface import NO_TENSOR, Activated, Foreign, only_queried
 from tfp_robust.adapters.pytorch import bridge, copies
+from tfp_robust.adapters.pytorch.faster import answer, for_search, gradient, with_channels_last
 from tfp_robust.adapters.pytorch.forward import Forward, scores_in
-from tfp_robust.core.precision import has_bfloat16
 from tfp_robust.errors import InputError, blamed_on
 from tfp_robust.files import digest, digest_arrays
 
 TRIED = 8
 """At most so many images show how a model is called."""
-
-SAME, CLOSE = 1e-4, 0.1
-"""How far a copy's scores may be from the module's, as a share of the largest: in float32, and in bfloat16."""
 
 
 def wrap(module: nn.Module) -> Foreign:
@@ -45,11 +42,13 @@ def _prepared(module: nn.Module, inputs: tf.Tensor, random: bool) -> Foreign:
         switched = {own for own, its in zip(module.modules(), copy.modules(), strict=False) if not its.training}
         with _refusing_training(switched):
             exact = _laid_out(Forward(copy, like.device, like.dtype), images)
-        if any(".quantized" in type(layer).__module__ for layer in copy.modules()):
-            notes = {"Mode": mode, "Gradients": "none, since the module is quantized; it is only queried"}
-            return replace(_foreign(exact), fingerprint=fingerprint, gradients=False, notes=notes)
-        exact = _with_channels_last(_looking_behind(exact, images), images)
-        return replace(_foreign(exact, _for_search(exact, images)), fingerprint=fingerprint, notes={"Mode": mode})
+        quantized = any(".quantized" in type(layer).__module__ for layer in copy.modules())
+        if reason := "the module is quantized" if quantized else _failure(exact, images):
+            found = _only_queried(exact, reason)
+        else:
+            exact = with_channels_last(_looking_behind(exact, images), images)
+            found = _foreign(exact, for_search(exact, images))
+        return replace(found, fingerprint=fingerprint, notes={"Mode": mode, **found.notes})
 
     return bridge.run(work)
 
@@ -66,11 +65,39 @@ def function(model: Callable[[torch.Tensor], Any], inputs: tf.Tensor) -> Foreign
         images = _few(inputs)
         with _refusing_training(set()):
             forward = replace(_laid_out(Forward(watched, torch.device("cpu")), images), model=model)
-        if torch.is_tensor(answers[-1]):
-            return _foreign(_looking_behind(forward, images))
-        return replace(_foreign(forward), gradients=False, notes=QUERIES_ONLY)
+        if reason := _failure(forward, images) if torch.is_tensor(answers[-1]) else NO_TENSOR:
+            return _only_queried(forward, reason)
+        return _foreign(_looking_behind(forward, images))
 
     return bridge.run(work)
+
+
+def converting_function(model: Callable[[Any], Any], inputs: tf.Tensor) -> Foreign | None:
+    """A function that makes a tensor of the `inputs` itself, if it also takes one and lets its gradient through."""
+
+    def work() -> Foreign | None:
+        forward, images = Forward(model, torch.device("cpu"), channels_first=False), _few(inputs)
+        with suppress(Exception):
+            if gradient(forward, images).any():
+                return _foreign(_looking_behind(forward, images))
+        return None
+
+    return bridge.run(work)
+
+
+def _failure(forward: Forward, images: torch.Tensor) -> str | None:
+    """Why it cannot be run with a gradient, if so. One that is merely cut off is left for the checks to report."""
+    try:
+        with blamed_on("the model fails when it is asked for them"):
+            gradient(forward, images)
+    except InputError as error:
+        return str(error)
+    return None
+
+
+def _only_queried(forward: Forward, reason: str) -> Foreign:
+    found = _foreign(forward)
+    return only_queried(replace(found, call=lambda inputs: found.call(tf.stop_gradient(inputs))), reason)
 
 
 def _refusing_training(layers: set[nn.Module]) -> Any:
@@ -113,23 +140,13 @@ def _fingerprint(module: nn.Module) -> str:
     return digest(layers, [held(value) for value in chain(module.state_dict().values(), module.buffers())])
 
 
-def _answer(forward: Forward, images: torch.Tensor) -> torch.Tensor:
-    """The logits, or else the scores, on noise that is the same for every call."""
-    with torch.no_grad(), bridge.seeded(0):
-        return forward(images)[-1]
-
-
-def _agree(first: torch.Tensor, second: torch.Tensor, share: float) -> bool:
-    return first.shape == second.shape and bool((first - second).abs().max() <= share * first.abs().max())
-
-
 def _laid_out(forward: Forward, images: torch.Tensor) -> Forward:
     """With the channels first, as is PyTorch's custom, unless the model takes only our layout."""
     try:
-        _answer(forward, images)
+        answer(forward, images)
     except Exception:
         with suppress(Exception):
-            _answer(other := replace(forward, channels_first=False), images)
+            answer(other := replace(forward, channels_first=False), images)
             return other
         raise
     return forward
@@ -142,37 +159,3 @@ def _looking_behind(forward: Forward, images: torch.Tensor) -> Forward:
         if any(torch.allclose(scores, again, atol=0.01) for again in (logits.softmax(-1), logits.sigmoid())):
             return behind
     return forward
-
-
-def _works(candidate: Forward, original: Forward, images: torch.Tensor, share: float) -> bool:
-    """Whether it has a gradient and the `original`'s scores. A random one's noise may fall on other units."""
-    with suppress(Exception):
-        leaf = images.clone().requires_grad_()
-        if torch.autograd.grad(candidate(leaf)[-1].square().sum(), leaf)[0].isfinite().all():
-            expected = _answer(original, images)
-            with torch.no_grad(), bridge.seeded(1):
-                random = not _agree(expected, original(images)[-1], SAME)
-            return random or _agree(expected, _answer(candidate, images), share)
-    return False
-
-
-def _with_channels_last(forward: Forward, images: torch.Tensor) -> Forward:
-    """It is faster, but a model that calls `view` may refuse it."""
-    assert isinstance(forward.model, nn.Module)
-    model = copies.with_channels_last(copies.frozen(forward.model))
-    faster = replace(forward, model=model, memory_format=torch.channels_last)
-    return faster if _works(faster, forward, images, SAME) else forward
-
-
-def _for_search(exact: Forward, images: torch.Tensor) -> Forward | None:
-    """A copy with its batch normalization folded, in bfloat16 where the CPU has that, if it keeps the scores."""
-    best = exact
-    with suppress(Exception):
-        candidate = replace(exact, model=copies.folded(exact, images))
-        if _agree(_answer(exact, images), _answer(candidate, images), SAME):
-            best = candidate
-    if has_bfloat16() and exact.device.type == "cpu" and exact.dtype == torch.float32:
-        assert isinstance(best.model, nn.Module)
-        candidate = replace(best, model=copies.in_bfloat16(best.model), bfloat16=True)
-        best = candidate if _works(candidate, exact, images, CLOSE) else best
-    return None if best is exact else best
