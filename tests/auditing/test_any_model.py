@@ -128,7 +128,7 @@ def test_a_member_with_many_draws_weighs_no_more_than_another(linear):
 
 
 def test_an_ensemble_of_equals_has_their_exact_worst_case(linear, short):
-    result = tfp_robust.audit([linear, linear], linear.images, linear.labels, **short | {"epsilons": [0.02]})
+    result = tfp_robust.audit([[linear, linear]], linear.images, linear.labels, **short | {"epsilons": [0.02]})
     assert result.trusted
     assert result.worst_case.accuracy.iloc[-1] == pytest.approx(linear.exact_accuracy(0.02))
 
