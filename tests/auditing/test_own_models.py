@@ -12,10 +12,9 @@ import tf_keras
 
 from tfp_robust import audit, models
 from tfp_robust.adapters.feed import Feed
-from tfp_robust.adapters.opening import open_model
+from tfp_robust.adapters.opening import open_model, plain_name
 from tfp_robust.adapters.sizing import fit, input_shape
 from tfp_robust.adapters.target import as_predictor
-from tfp_robust.api.auditing import plain_name
 from tfp_robust.attacks.losses import CrossEntropy
 from tfp_robust.attacks.queries import ascent
 from tfp_robust.core.predictor import Predictor
