@@ -34,6 +34,8 @@ SWAG = Inference("tfp_robust.posteriors.swag:SWAG", bayesian=True, settings=("sw
 SGHMC = Inference("tfp_robust.posteriors.sghmc:SGHMC", bayesian=True, settings=("sghmc",))
 HMC_HEAD = Inference("tfp_robust.posteriors.hmc_head:HMCHead", bayesian=True, settings=("hmc_head",))
 HMC = Inference("tfp_robust.posteriors.hmc:HMC", bayesian=True, settings=("hmc",))
+SWA = Inference("tfp_robust.posteriors.swag:SWA", settings=SWAG.settings)
+SGD = Inference("tfp_robust.posteriors.sghmc:SGD", settings=SGHMC.settings)
 
 MLP = "MLP"
 """The group of the small network, whose size and training set are the study's setting `mlp`."""
@@ -121,6 +123,10 @@ VARIATIONAL_SWEEP = {
     "vi-exact": replace(_BBB, label="BBB, exact", color="#CC6677", kl_weight=1.0),
     "vi-exact-wide": replace(_BBB, label="BBB, exact, wide", color="#661100", kl_weight=1.0, initial_scale=WIDE_SCALE),
 }
+SGD_MODELS = {
+    "swa": Model("Other", "SWA", "#117733", posterior=SWA, starts_from=SOURCE, has_twin=False),
+    "sgd": Model("Other", "SGD", "#6699CC", posterior=SGD, has_twin=False),
+}
 POSTERIORS = {
     "laplace": Model("Posterior", "Laplace", "#0072B2", posterior=LAPLACE, starts_from=SOURCE),
     "hmc-head": Model("Posterior", "HMC head", "#56B4E9", posterior=HMC_HEAD, starts_from=SOURCE),
@@ -144,7 +150,7 @@ PLAIN_MODELS = (PAPER_MODELS | BASELINES) | {
     ),
     COLOR_ENSEMBLE: Model("Other", "Colour ensemble", "#332288", network="color_ensemble:ColorEnsemble"),
 }
-PLAIN_MODELS |= VARIATIONAL_SWEEP | POSTERIORS | MLP_MODELS
+PLAIN_MODELS |= SGD_MODELS | VARIATIONAL_SWEEP | POSTERIORS | MLP_MODELS
 ADVERSARIAL = "-adv"
 
 

@@ -18,7 +18,7 @@ from tfp_robust.studies.posteriors.results import Posteriors
 THREAT, IMAGES = Threat(epsilon=catalog.HEADLINE), 400
 
 
-def record(model, *, clean=95, worst=20, fgsm=30, caught=2, agreement=0.5, ece=0.0, nll=0.0, converged=True):
+def record(model, *, clean=95, worst=20, fgsm=30, caught=2, agreement=0.5, ece=0, nll=0, converged=True, held_out=0):
     def row(condition, share, *threat, **more):
         right = pd.DataFrame({"correct": np.arange(IMAGES) < share * IMAGES / 100, "linf": 0.0, "l2": 0.0})
         return accuracy_row(condition, right, *threat, **more)
@@ -27,6 +27,7 @@ def record(model, *, clean=95, worst=20, fgsm=30, caught=2, agreement=0.5, ece=0
     rows = [row("clean", clean), row("clean-test", clean), row("worst-case", worst, THREAT)]
     rows += [row("fgsm", fgsm, THREAT, draws=1), row("pgd", worst, THREAT, draws=1)]
     rows += [row("guarded", worst + (clean - worst) * caught / 100, THREAT, score="entropy")]
+    rows += [row("held-out", held_out, THREAT)] if held_out else []
     return {
         "model": model,
         "repeat": 0,
@@ -40,8 +41,16 @@ def record(model, *, clean=95, worst=20, fgsm=30, caught=2, agreement=0.5, ece=0
 
 
 def said(point=(), **swag):
-    manifest = {"settings": {"dataset": "digits", "epsilons": [THREAT.epsilon]}, "data": {"images": {"test": 4000}}}
-    others = [record("cnn", **dict(point)), record("ensemble", worst=40), record("laplace")]
+    manifest = {
+        "settings": {"dataset": "digits", "epsilons": [THREAT.epsilon], "attack_draws": [1]},
+        "data": {"images": {"test": 4000}},
+    }
+    others = [
+        record("cnn", **dict(point)),
+        record("swa", **dict(point)),
+        record("ensemble", worst=40),
+        record("laplace"),
+    ]
     results = Posteriors(Path(), manifest, [*others, record("swag", **swag)])
     return " ".join(
         [*answers.left_out(results), *(text for part in answers.answers(results).values() for text in part)]
@@ -60,7 +69,11 @@ def said(point=(), **swag):
         ({}, "It levels off above zero for every posterior"),
         ({"agreement": 0.0}, "would vanish for SWAG. It shrinks most for SWAG, where the mean loss gradient of 100"),
         ({"fgsm": 80}, "fewest draws shows a gain for SWAG (+50.0 ["),
-        ({"fgsm": 80}, "It gives no clear protection"),
+        ({"fgsm": 80}, "No protection is shown"),
+        ({"worst": 60}, "Some protection outlasts"),
+        ({"worst": 60, "clean": 70}, "No protection is shown"),
+        ({"held_out": 60}, "a gain over the point estimate is left open"),
+        ({"held_out": 20}, "a gain over the point estimate is not shown"),
         ({"caught": 52}, "No alarm is shown to hold"),
         ({"caught": 80}, "An alarm holds in part"),
         ({"caught": 100}, "An alarm holds:"),
@@ -77,6 +90,10 @@ def test_a_chain_that_has_not_converged_supports_no_claim():
     text = said(worst=60, fgsm=90, caught=100, agreement=0.0, ece=-3.0, converged=False)
     assert text.startswith("Not converged, and so left out of the answers: SWAG. No clear gain")
     assert text.count("SWAG") == 1
+
+
+def test_what_the_optimizer_gains_is_not_credited_to_the_posterior():
+    assert "none clearly beats the point estimate" in said({"worst": 60}, worst=60)
 
 
 def test_nothing_is_claimed_against_a_reference_that_failed_a_check():

@@ -60,6 +60,13 @@ def test_each_sample_has_the_batch_statistics_of_its_own_weights(repeat):
 
 
 @pytest.mark.slow
+def test_swa_is_the_mean_that_swag_draws_about(repeat):
+    start, mean, drawn = (repeat.model(kind).weights() for kind in ("cnn", "swa", "swag"))
+    name = "dense2/kernel"
+    assert np.abs(drawn[f"member0/{name}"] - mean[name]).mean() < np.abs(start[name] - mean[name]).mean()
+
+
+@pytest.mark.slow
 def test_short_chains_are_marked_wherever_the_model_is_used(repeat, capsys):
     model = Repeat(repeat.settings, repeat.data, 0, Progress()).model("hmc")
     assert not model.facts["convergence"]["converged"]

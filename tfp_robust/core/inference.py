@@ -45,14 +45,22 @@ class Chains:
     """Hamiltonian Monte Carlo. The counts are those of each chain."""
 
     chains: Annotated[Count, Field(ge=2, le=MAX_CHAINS)] = 4
-    warm_up: Annotated[Count, Field(ge=10, le=100_000)] = 200  # iterations that tune the sampler
-    iterations: Annotated[Count, Field(ge=8, le=100_000)] = 800  # after those
+    warm_up: Annotated[Count, Field(ge=10, le=100_000)] = 150  # iterations that tune the sampler
+    iterations: Annotated[Count, Field(ge=8, le=100_000)] = 512  # after those
     steps: Annotated[Count, Field(le=10_000)] = 50  # leapfrog steps of an iteration, on average
-    samples: Annotated[Count, Field(le=MAX_SAMPLES)] = 32  # that predict; as many again are held out
+    samples: Annotated[Count, Field(le=MAX_SAMPLES)] = 128  # that predict; as many again are held out
 
     def __post_init__(self) -> None:
         if self.iterations < 2 * self.samples:
             raise ValueError("a chain needs at least twice as many iterations as samples")
+
+
+@options
+class HeadChains(Chains):
+    """The same for the last layer alone."""
+
+    steps: Annotated[Count, Field(le=10_000)] = 24
+    samples: Annotated[Count, Field(le=MAX_SAMPLES)] = 32
 
 
 @options

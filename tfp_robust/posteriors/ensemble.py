@@ -13,7 +13,14 @@ from tfp_robust.posteriors.posterior import Fitted, Posterior, Problem
 _ACROSS_MEMBERS = {"nll": "mean", "kl": "mean", "wall_seconds": "sum", "cpu_seconds": "sum"}
 
 
-class DeepEnsemble(Posterior):
+class OfNetworks(Posterior):
+    """A posterior that gives an `Ensemble`: a fixed set of whole networks, all of which predict."""
+
+    def empty(self, build: Callable[[], Trainable], description: Mapping[str, Any]) -> Network:
+        return Ensemble(self.kind, [build() for _ in range(min(description["members"], MAX_MEMBERS))])
+
+
+class DeepEnsemble(OfNetworks):
     """Trainings of one model from different seeds, each of which is one draw.
 
     The catalog's starts from the control CNN. The baseline CNN stays out, since transferred attacks are made on it.
@@ -28,6 +35,3 @@ class DeepEnsemble(Posterior):
         history = [pd.DataFrame(epoch).agg(_ACROSS_MEMBERS).to_dict() for epoch in epochs]
         network = Ensemble(self.kind, [member.network for member in problem.starts])
         return network, problem.starts[0].facts | {"history": history}
-
-    def empty(self, build: Callable[[], Trainable], description: Mapping[str, Any]) -> Network:
-        return Ensemble(self.kind, [build() for _ in range(min(description["members"], MAX_MEMBERS))])

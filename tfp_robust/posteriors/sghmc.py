@@ -2,15 +2,20 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from tfp_robust.core.inference import Cycles
 from tfp_robust.errors import InputError
+from tfp_robust.models.ensemble import Ensemble
+from tfp_robust.models.network import Trainable
 from tfp_robust.posteriors import convergence
-from tfp_robust.posteriors.posterior import Fitted, Problem
-from tfp_robust.posteriors.snapshots import FromSnapshots, SnapshotSGD, evenly
+from tfp_robust.posteriors.ensemble import OfNetworks
+from tfp_robust.posteriors.posterior import Fitted, Posterior, Problem
+from tfp_robust.posteriors.snapshots import SnapshotSGD, collect, evenly, networks
 
 
 def cyclical_sghmc(
@@ -36,18 +41,34 @@ def cyclical_sghmc(
     return SnapshotSGD(weights, schedule, keep, decay=settings.weight_decay, seed=seed)
 
 
-class SGHMC(FromSnapshots):
-    """Starts from random weights. For the diagnostics, each cycle counts as a chain."""
+def _run(problem: Problem, settings: Cycles, cycles: int) -> tuple[Trainable, np.ndarray, dict[str, Any]]:
+    """The network after the first so many `cycles` from random weights, the snapshots, and the facts."""
+    network, examples, seed = problem.build(problem.seed), len(problem.data.labels), problem.seed
+
+    def sampler(steps: int) -> SnapshotSGD:
+        in_all = steps // cycles * settings.cycles
+        return cyclical_sghmc(network.trainable_variables, settings, in_all, examples=examples, seed=seed)
+
+    snapshots, history = collect(network, problem, cycles * problem.training.epochs, sampler, seed)
+    facts = {"train_images": examples, "seed": seed, "training": problem.training, "history": history}
+    return network, snapshots, facts
+
+
+class SGHMC(OfNetworks):
+    """For the diagnostics, each cycle counts as a chain."""
 
     def fit(self, problem: Problem) -> Fitted:
-        settings, network, examples = problem.settings["sghmc"], problem.build(problem.seed), len(problem.data.labels)
-
-        def sampler(steps: int) -> SnapshotSGD:
-            return cyclical_sghmc(network.trainable_variables, settings, steps, examples=examples, seed=problem.seed)
-
-        snapshots, history = self.collect(network, problem, settings.cycles * problem.training.epochs, sampler)
-        ensemble, (images, labels) = self.ensemble(snapshots, problem), convergence.watched(problem.validation)
+        settings, (images, labels) = problem.settings["sghmc"], convergence.watched(problem.validation)
+        _, snapshots, facts = _run(problem, settings, settings.cycles)
+        ensemble = Ensemble(self.kind, networks(snapshots, problem))
         margins = convergence.predictions(ensemble.predictor(draws=1)(images), labels).numpy()
         traces = margins.reshape(settings.cycles, settings.samples, -1).swapaxes(0, 1)
-        facts = {"train_images": examples, "seed": problem.seed, "training": problem.training, "history": history}
         return ensemble, facts | {"convergence": convergence.diagnose(traces)}
+
+
+class SGD(Posterior):
+    """SGHMC's point estimate: one cycle without noise. It has the same optimizer and the same prior."""
+
+    def fit(self, problem: Problem) -> Fitted:
+        network, _, facts = _run(problem, replace(problem.settings["sghmc"], temperature=0.0), cycles=1)
+        return network, facts

@@ -1,21 +1,19 @@
-"""What SWAG and SGHMC share: SGD that keeps snapshots of the weights, and an ensemble of networks made from such."""
+"""What SWAG and SGHMC share: SGD that keeps snapshots of the weights, and networks that are made from such."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from tfp_robust.core.recipe import MAX_MEMBERS
 from tfp_robust.data import to_unit
 from tfp_robust.errors import InputError
 from tfp_robust.files import derive_seed
 from tfp_robust.models.augmentation import augment
-from tfp_robust.models.ensemble import Ensemble
 from tfp_robust.models.layers import standard_normal
 from tfp_robust.models.network import Network, Trainable
 from tfp_robust.models.training import Stage, make_step, run_stages
-from tfp_robust.posteriors.posterior import Posterior, Problem
+from tfp_robust.posteriors.posterior import Problem
 
 FRICTION = 0.1
 """The share of the velocity that a step loses, which is a momentum of 0.9."""
@@ -76,41 +74,42 @@ def evenly(count: int, steps: int) -> np.ndarray:
     return np.arange(1, count + 1) * steps // count - 1
 
 
-class FromSnapshots(Posterior):
-    """A posterior whose samples are whole networks. They are a fixed ensemble, and all of them predict."""
+def collect(
+    network: Trainable, problem: Problem, epochs: int, optimizer: Callable[[int], SnapshotSGD], seed: int
+) -> tuple[np.ndarray, list[dict[str, Any]]]:
+    """Train `network` with the `optimizer` for a number of steps. Returns the snapshots and the history."""
+    examples, batch_size, (table,) = len(problem.data.labels), problem.training.batch_size, problem.settings
+    made = optimizer(epochs * -(-examples // batch_size))
+    if len(set(made.keep.numpy().tolist()) - {-1}) < len(made.keep):
+        raise InputError(f"{network.kind} has more snapshots than steps to take them at: train for more epochs")
 
-    def collect(
-        self, network: Trainable, problem: Problem, epochs: int, optimizer: Callable[[int], SnapshotSGD]
-    ) -> tuple[np.ndarray, list[dict[str, Any]]]:
-        """Train `network` with the `optimizer` for a number of steps. Returns the snapshots and the history."""
-        examples, batch_size = len(problem.data.labels), problem.training.batch_size
-        made = optimizer(epochs * -(-examples // batch_size))
-        if len(set(made.keep.numpy().tolist()) - {-1}) < len(made.keep):
-            raise InputError(f"{self.kind} has more snapshots than steps to take them at: train for more epochs")
+    def make(steps: int) -> Any:
+        return make_step(network, problem.training, None, examples, steps, optimizer=lambda _: made)
 
-        def make(steps: int) -> Any:
-            return make_step(network, problem.training, None, examples, steps, optimizer=lambda _: made)
+    history = run_stages(
+        network,
+        problem.data,
+        [Stage(epochs, batch_size, make, f"{table}.learning_rate")],
+        seed=seed,
+        checkpoint=problem.checkpoint,
+        progress=problem.progress,
+        kept={"snapshots": made.snapshots},
+    )
+    return made.snapshots.numpy(), history
 
-        stage = Stage(epochs, batch_size, make, f"{self.model.posterior.settings[0]}.learning_rate")
-        how = {"checkpoint": problem.checkpoint, "progress": problem.progress, "kept": {"snapshots": made.snapshots}}
-        history = run_stages(network, problem.data, [stage], seed=problem.seed, **how)  # type: ignore[arg-type]
-        return made.snapshots.numpy(), history
 
-    def ensemble(self, samples: Iterable[np.ndarray], problem: Problem) -> Ensemble:
-        """A member for each of the flat `samples`, with the batch statistics that belong to its weights."""
-        network, members = problem.build(0), []
-        renormalize, weights = _renormalizer(network, problem), network.trainable_variables
-        for sample in samples:
-            parts = tf.split(tf.constant(sample, tf.float32), [weight.shape.num_elements() for weight in weights])
-            for weight, part in zip(weights, parts, strict=True):
-                weight.assign(tf.reshape(part, weight.shape))
-            renormalize()
-            members.append(problem.build(0))
-            members[-1].set_weights(network.get_weights())
-        return Ensemble(self.kind, list(members))
-
-    def empty(self, build: Callable[[], Trainable], description: Mapping[str, Any]) -> Network:
-        return Ensemble(self.kind, [build() for _ in range(min(description["members"], MAX_MEMBERS))])
+def networks(samples: Iterable[np.ndarray], problem: Problem) -> list[Network]:
+    """One for each of the flat `samples`, with the batch statistics that belong to its weights."""
+    network, made = problem.build(0), []
+    renormalize, weights = _renormalizer(network, problem), network.trainable_variables
+    for sample in samples:
+        parts = tf.split(tf.constant(sample, tf.float32), [weight.shape.num_elements() for weight in weights])
+        for weight, part in zip(weights, parts, strict=True):
+            weight.assign(tf.reshape(part, weight.shape))
+        renormalize()
+        made.append(problem.build(0))
+        made[-1].set_weights(network.get_weights())
+    return list(made)
 
 
 def _renormalizer(network: Trainable, problem: Problem) -> Callable[[], None]:

@@ -12,7 +12,7 @@ from pydantic_core import to_jsonable_python
 
 from tfp_robust import catalog
 from tfp_robust.core import registry
-from tfp_robust.core.inference import Chains, Cycles, Members, SmallProblem, SwagTail
+from tfp_robust.core.inference import Chains, Cycles, HeadChains, Members, SmallProblem, SwagTail
 from tfp_robust.core.options import Count, Option, Seed, any_of, budgets, names, one_of, options
 from tfp_robust.core.plan import EPSILONS, L2_EPSILONS, MAX_IMAGES, Draws, Epsilons, L2Epsilons, Plan, Steps
 from tfp_robust.core.recipe import MAX_IMAGE_SIZE, AdversarialTraining, Architecture, Training
@@ -97,7 +97,7 @@ class Settings:
     members: Members = 3  # of an ensemble
     swag: SwagTail = SwagTail()
     sghmc: Cycles = Cycles()
-    hmc_head: Chains = Chains()
+    hmc_head: HeadChains = HeadChains()
     hmc: Chains = Chains()
     mlp: SmallProblem = SmallProblem()
     mlp_members: Members = 32

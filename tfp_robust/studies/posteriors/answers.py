@@ -1,11 +1,12 @@
 """The study's three questions, each answered from its results. Only the posteriors that count enter an answer."""
 
+import math
 from collections.abc import Iterator, Mapping
 
 from tfp_robust import catalog
 from tfp_robust.core.units import budget
 from tfp_robust.report.intervals import Estimate
-from tfp_robust.report.text import listed, span, with_interval
+from tfp_robust.report.text import listed, signed, with_interval
 from tfp_robust.studies.posteriors.compared import references
 from tfp_robust.studies.posteriors.results import Posteriors
 
@@ -33,12 +34,25 @@ def _above(estimates: Estimates) -> dict[str, Estimate]:
     return {kind: estimate for kind, estimate in estimates.items() if estimate.low > 0}
 
 
+def _cost(results: Posteriors, kind: str) -> str:
+    """Empty, unless the model is clearly worse than its point estimate on clean images."""
+    clean = results.over_point(kind, "clean-test")
+    return f", but {signed(clean.value)} when clean" if clean.high < 0 else ""
+
+
+def _gains(results: Posteriors, gains: Estimates) -> str:
+    """Each gain with its cost, so that a model which is only worse does not look robust."""
+    return listed(
+        [f"{results.models[k].name} ({with_interval(gain, '+.1f')}{_cost(results, k)})" for k, gain in gains.items()]
+    )
+
+
 def _beaten(results: Posteriors, gains: Estimates, rival: str) -> str:
     """Which posteriors have a clear gain over the `rival`, or else which comes nearest."""
     if clear := _above(gains):
-        return f"{rival} is beaten by {_each(results, clear)}"
+        return f"{rival} is beaten by {_gains(results, clear)}"
     best = max(gains, key=lambda kind: gains[kind].value)
-    return f"none clearly beats {rival}, and the largest gain is that of {_each(results, {best: gains[best]})}"
+    return f"none clearly beats {rival}, and the largest gain is that of {_gains(results, {best: gains[best]})}"
 
 
 def left_out(results: Posteriors) -> Iterator[str]:
@@ -50,72 +64,59 @@ def left_out(results: Posteriors) -> Iterator[str]:
 
 
 def robustness(results: Posteriors) -> Iterator[str]:
-    """The first answer, at each of the two budgets."""
+    """The first answer, at each of the two budgets. It is yes if one posterior beats both, at no clear cost."""
     for epsilon in results.budgets(catalog.SMALL, catalog.HEADLINE):
         point = {kind: results.over_point(kind, "worst-case", epsilon) for kind in results.counted}
         ensemble = {kind: results.over_ensemble(kind, epsilon) for kind in results.counted}
-        verdict = ("No clear gain", "Over one of the two", "Yes")[bool(_above(point)) + bool(_above(ensemble))]
-        clean = {kind: results.over_point(kind, "clean-test") for kind in _above(point) | _above(ensemble)}
-        paid = {kind: change for kind, change in clean.items() if change.high < 0}
-        if paid and len(paid) == len(clean):
-            verdict = "Only at a cost in clean accuracy"
+        winners = [*_above(point), *_above(ensemble)]
+        most = max((winners.count(kind) for kind in winners if not _cost(results, kind)), default=0)
+        verdict = ("Only at a cost in clean accuracy" if winners else "No clear gain", "Over one of the two", "Yes")
         yield (
-            f"{verdict} at ε = {budget(epsilon)}: in points of worst-case accuracy, "
+            f"{verdict[most]} at ε = {budget(epsilon)}: in points of worst-case accuracy, "
             f"{_beaten(results, point, 'the point estimate')}; {_beaten(results, ensemble, 'the ensemble')}."
-            + (f" Clean accuracy is below the point estimate's for {_each(results, paid)}." if paid else "")
         )
-    yield from _held_out(results)
+        yield from _exact(results, epsilon, point)
 
 
-def _held_out(results: Posteriors) -> Iterator[str]:
-    for kind in (kind for kind in results.counted if len(results.where(model=kind, condition="held-out"))):
-        own = {"model": kind, "condition": "held-out", "epsilon": results.small}
-        gain = results.paired(own, own | {"model": references(kind).point, "condition": "worst-case"})
-        kept = (results.accuracy(kind, condition, results.small).value for condition in ("worst-case", "held-out"))
+def _exact(results: Posteriors, epsilon: float, gains: Estimates) -> Iterator[str]:
+    """An attack on saved samples also exploits their sampling error, so they may understate the exact posterior."""
+    for kind in (kind for kind in gains if len(results.where(model=kind, condition="held-out"))):
+        most, name = results.held_out_gain(kind, epsilon), results.models[kind].name
+        verdict = "is clear" if gains[kind].low > 0 else "is left open" if most.low > 0 else "is not shown"
         yield (
-            f"At ε = {budget(results.small)}, {results.models[kind].name} keeps {next(kept):.1f} % on the samples "
-            f"that the attacker has, and {next(kept):.1f} % on other samples of its posterior. The second figure, "
-            f"from a single attack, limits its gain over the point estimate to {with_interval(gain, '+.1f')}."
+            f"For the exact posterior behind {name}, a gain over the point estimate {verdict}: it is "
+            f"{with_interval(gains[kind], '+.1f')} on the samples that the attacker has, and at most "
+            f"{with_interval(most, '+.1f')} on others."
         )
 
 
 def gradients(results: Posteriors) -> Iterator[str]:
     """The second answer: whether the gradient vanishes, and what that is worth."""
-    shrunk = {kind: results.shrunk(kind, "loss") for kind in results.counted}
-    vanishing = [kind for kind in shrunk if results.agreement(kind, "loss")[0].low <= 0]
+    limits = {kind: results.shrunk(kind, "loss", math.inf) for kind in results.counted}
     verdict = "It levels off above zero for every posterior"
-    if vanishing:
+    if vanishing := [kind for kind, limit in limits.items() if limit.low == 0]:
         verdict = f"It shrinks as if it would vanish for {_names(results, vanishing)}"
-    most = min(shrunk, key=lambda kind: shrunk[kind].value)
-    draws = results.agreement(most, "loss")[1]
+    most = min(limits, key=lambda kind: limits[kind].value)
     yield (
-        f"{verdict}. It shrinks most for {results.models[most].name}, where the mean loss gradient of {draws} draws "
-        f"has {with_interval(shrunk[most], '.2f')} of the length of one, and one that vanished would have "
-        f"{draws**-0.5:.2f}. The gradient of its margin keeps {with_interval(results.shrunk(most, 'margin'), '.2f')}."
+        f"{verdict}. It shrinks most for {results.models[most].name}, where the mean loss gradient of "
+        f"{results.agreement(most, 'loss')[1]} draws has {results.shrunk(most, 'loss').value:.2f} of the length of "
+        f"one, and tends to {with_interval(limits[most], '.2f')}. The gradient of its margin tends to "
+        f"{with_interval(results.shrunk(most, 'margin', math.inf), '.2f')}."
     )
     worst = {kind: results.over_point(kind, "worst-case", results.headline) for kind in results.counted}
-    weak = {
-        kind: max(
-            (results.attack_gain(kind, name, results.draws_of(kind, name)[0]) for name in ("fgsm", "pgd")), key=min
+    protected = any(not _cost(results, kind) for kind in _above(worst))
+    weak = {kind: max(results.attack_gain(kind, name) for name in ("fgsm", "pgd")) for kind in results.counted}
+    apparent = {kind: gain for kind, gain in _above(weak).items() if kind not in _above(worst)}
+    yield (
+        f"{'Some protection outlasts' if protected else 'No protection is shown under'} the full attacks on the "
+        f"deployed models: at ε = {budget(results.headline)}, {_beaten(results, worst, 'the point estimate')}. "
+        + (
+            f"FGSM or PGD with the fewest draws shows a gain for {_each(results, apparent)}, which is no longer clear "
+            "under the full attacks."
+            if apparent
+            else "No posterior has a clear gain under FGSM or PGD with few draws alone."
         )
-        for kind in results.counted
-    }
-    protected, misleading = _above(worst), {k: gain for k, gain in _above(weak).items() if k not in _above(worst)}
-    at = f"at ε = {budget(results.headline)}"
-    protection = f"It gives no clear protection: {at}, {_beaten(results, worst, 'the point estimate')}."
-    if protected:
-        kept = span(results.accuracy(kind, "worst-case", results.headline).value for kind in protected)
-        protection = (
-            f"A gain over the point estimate outlasts all attacks {at} for {_each(results, protected)}, "
-            f"with a worst-case accuracy of {kept}."
-        )
-    if misleading:
-        yield (
-            f"{protection} FGSM or PGD with the fewest draws shows a gain for {_each(results, misleading)}, "
-            "which is no longer clear under the full attacks."
-        )
-    else:
-        yield f"{protection} No posterior has a clear gain under FGSM or PGD with few draws alone."
+    )
 
 
 def alarms(results: Posteriors) -> Iterator[str]:

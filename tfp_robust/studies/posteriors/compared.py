@@ -4,11 +4,16 @@ from typing import NamedTuple
 
 from tfp_robust import catalog
 
-OF_VGG = (catalog.SOURCE, "ensemble", "fbnn-bbb", *catalog.VARIATIONAL_SWEEP, *catalog.POSTERIORS)
-COMPARED = (*OF_VGG, *catalog.MLP_MODELS)
+OF_VGG = ("fbnn-bbb", *catalog.VARIATIONAL_SWEEP, *catalog.POSTERIORS)
+COMPARED = (*OF_VGG, "mlp-vi", "hmc")
+"""The posteriors that the study takes by default."""
+
 _HEADS = [kind for kind in catalog.BAYESIAN if catalog.model(kind).convolutions == "point"]
-KNOWN = (*COMPARED[:2], *_HEADS, "fbnn-flipout", *COMPARED[2:])
-"""The models that the study takes, in the order of its tables."""
+KNOWN = (catalog.SOURCE, "ensemble", *catalog.SGD_MODELS, *_HEADS, "fbnn-flipout", *OF_VGG, *catalog.MLP_MODELS)
+"""All models that it can take, in the order of its tables."""
+
+OWN_POINT = {"swag": "swa", "sghmc": "sgd"}
+"""These are trained by SGD and the CNN by Adam. That alone can change robustness, so it must not count as Bayes's."""
 
 
 class References(NamedTuple):
@@ -20,4 +25,6 @@ class References(NamedTuple):
 
 def references(kind: str) -> References:
     """Those that have the network and the training images of the model `kind`."""
-    return References("mlp", "mlp-ensemble") if kind in catalog.MLP_MODELS else References(catalog.SOURCE, "ensemble")
+    if kind in catalog.MLP_MODELS:
+        return References("mlp", "mlp-ensemble")
+    return References(OWN_POINT.get(kind, catalog.SOURCE), "ensemble")

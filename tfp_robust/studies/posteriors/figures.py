@@ -7,6 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from tfp_robust import catalog
 from tfp_robust.core.units import budget
 from tfp_robust.report.by_model import marked, plot, style
 from tfp_robust.report.intervals import Estimate
@@ -14,7 +15,7 @@ from tfp_robust.report.plot import Plot, canvas, legend, panel_grid
 from tfp_robust.studies.posteriors.compared import KNOWN, references
 from tfp_robust.studies.posteriors.results import Posteriors, length
 
-MARKERS = "sP1234+ovD^<>X*hpd8"
+MARKERS = "sPH81234+ovD^<>X*hpdo"
 """One for each model in `KNOWN`, so that the figures read in grey."""
 
 
@@ -24,28 +25,40 @@ def _style(results: Posteriors, kind: str, **changes: Any) -> dict[str, Any]:
     return style(results, kind, marker=MARKERS[KNOWN.index(kind)], markersize=4, **hollow, **changes)
 
 
+def _stretch(axes: Axes, lowest: float) -> None:
+    """Spread out the accuracies near 100, so that one poor model does not crowd the others into a corner."""
+    axes.set_xscale("function", functions=(lambda x: -np.log(np.maximum(101 - x, 0.5)), lambda y: 101 - np.exp(-y)))
+    axes.set_xticks([0, 50, 75, 85, 90, 95, 97, 98, 99, 100])
+    axes.set_xlim(max(100 - 1.2 * (100 - lowest), 0), 100)
+
+
 def trade_off(results: Posteriors) -> Plot:
     """Robust against clean accuracy, with a panel for each network."""
-    points = list(dict.fromkeys(references(kind).point for kind in results.models))
-    figure = canvas(0.3 + 1.7 * len(points), entries=len(results.models))
-    grid = figure.subplots(len(points), squeeze=False).ravel()
-    for axes, point in zip(grid, points, strict=True):
+    panels = {"VGG": [kind for kind in results.models if kind not in catalog.MLP_MODELS]}
+    panels["MLP"] = [kind for kind in results.models if kind in catalog.MLP_MODELS]
+    panels = {title: kinds for title, kinds in panels.items() if kinds}
+    figure = canvas(0.3 + 1.7 * len(panels), entries=len(results.models))
+    grid = figure.subplots(len(panels), squeeze=False).ravel()
+    clean = {kind: results.accuracy(kind, "clean-test") for kind in results.models}
+    robust = {kind: results.accuracy(kind, "worst-case", results.small) for kind in results.models}
+    for axes, (title, kinds) in zip(grid, panels.items(), strict=True):
         for kind in results.models:
-            x, y = results.accuracy(kind, "clean-test"), results.accuracy(kind, "worst-case", results.small)
-            if references(kind).point == point:
+            x, y = clean[kind], robust[kind]
+            if kind in kinds:
                 axes.plot([x.value] * 2, y[1:], x[1:], [y.value] * 2, color="0.65", linewidth=0.5, zorder=1)
                 axes.plot(x.value, y.value, **_style(results, kind, linestyle=""))
             elif axes is grid[0]:  # for the legend
-                axes.plot([], [], **_style(results, kind, linestyle=""))
-        axes.axhline(results.accuracy(point, "worst-case", results.small).value, color="0.3", linewidth=0.5, ls=":")
-        axes.axvline(results.accuracy(point, "clean-test").value, color="0.3", linewidth=0.5, ls=":")
-        axes.set(title="MLP" if point == "mlp" else "VGG", ylabel="Worst-case accuracy (%)")
-    grid[-1].set_xlabel("Clean accuracy (%)")
+                axes.plot([], [], **_style(results, kind, linestyle="", in_layout=False))
+        axes.axhline(robust[kinds[0]].value, color="0.3", linewidth=0.5, linestyle=":")
+        axes.axvline(clean[kinds[0]].value, color="0.3", linewidth=0.5, linestyle=":")
+        axes.set(title=title, ylabel="Worst-case accuracy (%)")
+        _stretch(axes, min(clean[kind].low for kind in kinds))
+    grid[-1].set_xlabel("Clean accuracy (%), stretched towards 100")
     legend(figure)
     counts = results.manifest["data"]["test_images_by_class"]
     caption = (
         f"Worst-case accuracy at L∞ ε = {budget(results.small)} against clean accuracy, with 95 % intervals. The "
-        "dotted lines cross at the point estimate, so a model that is above and to the left of it trades one for the "
+        "dotted lines cross at the plain network, so a model that is above and to the left of it trades one for the "
         f"other. Always naming the commonest class scores {100 * max(counts) / sum(counts):.0f} % on both axes."
     )
     return plot(results, "trade-off", caption, figure)
@@ -63,7 +76,9 @@ def shrinkage(results: Posteriors) -> Plot:
             axes.plot(counts, [length(agreement.value, n) for n in counts], **_style(results, kind, markevery=[-1]))
         axes.plot(counts := np.geomspace(1, most), counts**-0.5, color="0.3", linewidth=0.6, linestyle=":")
         axes.set(title=f"Gradient of the {gradient}", xscale="log", ylim=(0, 1.02))
-        axes.xaxis.set_major_formatter("{x:g}")
+        ticks = [tick for tick in (1, 4, 16, 64, 256, 1024) if tick <= max(most, 4)]
+        axes.set_xticks(ticks, map(str, ticks))
+        axes.minorticks_off()
     legend(figure)
     caption = (
         "The length of the mean input gradient as draws are added. A gradient whose expectation vanished would follow "

@@ -63,10 +63,15 @@ def _method(results: Posteriors) -> Iterator[str]:
         f"of {settings['draws']} fresh draws. The attacker knows their distribution, but not the draws that judge."
     )
     if "ensemble" in results.models:
-        yield f"The VGG's ensemble has {settings['members']} members. The first table gives the cost of each model."
+        yield (
+            f"The VGG's ensemble has {settings['members']} members, and the first table gives the cost of each model. "
+            "The CNN is trained by Adam. SWAG and SGHMC use SGD, so each has a point estimate of its own: SWA is the "
+            "mean of SWAG, and SGD is one cycle of SGHMC without noise."
+        )
     if small := settings.get("mlp"):
         images = results.diagnostics.train_images[results.diagnostics.model == "mlp"].iloc[0]
         yield (
             f"The MLP has {small['hidden']} hidden units, and its ensemble {settings['mlp_members']} members. All its "
-            f"models have the same {images:,.0f} training images and the same prior, and no augmentation."
+            f"models have the same {images:,.0f} training images and the same prior, and no augmentation. Its "
+            f"variational posterior predicts with {settings['mlp_draws']} draws."
         )

@@ -95,24 +95,25 @@ class Posteriors(Examined):
         """The same in the worst case, over its ensemble."""
         return self.gain(kind, "worst-case", epsilon, references(kind).ensemble)
 
-    def draws_of(self, kind: str, attack: str) -> list[int]:
-        """The numbers of draws that `attack` was run with on this model, from the fewest."""
-        return sorted(set(self.where(model=kind, condition=attack).draws.astype(int)))
+    def attack_gain(self, kind: str, attack: str) -> Estimate:
+        """The gain over the point estimate under "fgsm" or "pgd", with the fewest draws that were tried."""
+        case = {"condition": attack, "epsilon": self.headline, "draws": min(self.settings["attack_draws"])}
+        return self.paired({"model": kind, **case}, {"model": references(kind).point, **case})
 
-    def attack_gain(self, kind: str, attack: str, draws: int) -> Estimate:
-        """The gain over the point estimate under FGSM or PGD, with that many draws for the posterior."""
-        case = {"condition": attack, "epsilon": self.headline}
-        return self.paired({"model": kind, "draws": draws, **case}, {"model": references(kind).point, **case})
+    def held_out_gain(self, kind: str, epsilon: float) -> Estimate:
+        """The accuracy of HMC on samples that the attacker did not have, less its point estimate's worst case."""
+        own = {"model": kind, "condition": "held-out", "epsilon": epsilon}
+        return self.paired(own, own | {"model": references(kind).point, "condition": "worst-case"})
 
     def agreement(self, kind: str, gradient: str) -> tuple[Estimate, int]:
         """How far the draws' gradients of the "loss" or the "margin" agree, and the number of draws."""
         rows = select(self.frame("agreement"), model=kind, gradient=gradient)
         return mean_estimate(list(map(np.array, rows["values"])), self.overlap), int(rows.draws.iloc[0])
 
-    def shrunk(self, kind: str, gradient: str) -> Estimate:
-        """The length of the mean of all the draws' gradients, as a share of one's."""
-        agreement, draws = self.agreement(kind, gradient)
-        return Estimate(*(length(value, draws) for value in agreement))
+    def shrunk(self, kind: str, gradient: str, draws: float | None = None) -> Estimate:
+        """The length of the mean gradient of so many `draws`, by default the model's own, as a share of one's."""
+        agreement, own = self.agreement(kind, gradient)
+        return Estimate(*(length(value, draws or own) for value in agreement))
 
     def caught(self, kind: str, score: str) -> Estimate | None:
         """The per cent of the errors that the alarm catches, or None if the attack caused too few."""

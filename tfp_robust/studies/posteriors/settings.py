@@ -1,13 +1,14 @@
 """The settings of the study of posteriors."""
 
 from collections.abc import Sequence
-from typing import Annotated, ClassVar
+from dataclasses import replace
+from typing import Annotated, Any, ClassVar
 
 from pydantic import AfterValidator, Field
 
 from tfp_robust import catalog
 from tfp_robust.core.options import any_of, in_table_order, names, options
-from tfp_robust.core.plan import Draws
+from tfp_robust.core.plan import Draws, Plan
 from tfp_robust.runner.presets import FULL_EFFORT, Table, merge
 from tfp_robust.runner.settings import DirectSettings
 from tfp_robust.studies.posteriors.compared import COMPARED, KNOWN, OF_VGG, references
@@ -18,7 +19,7 @@ TRANSFERRED = "pgd"
 _QUICK_CHAINS = {"warm_up": 50, "iterations": 200, "steps": 20, "samples": 8}
 PRESETS: dict[str, Table] = {
     "quick": {
-        "models": [kind for kind in COMPARED if kind not in ("fbnn-bbb", "vi-wide", "vi-exact")],
+        "models": [kind for kind in COMPARED if kind not in ("fbnn-bbb", "vi-wide", "vi-exact-wide")],
         "epsilons": ["8/255", "16/255"],
         "test_images": 50,
         "steps": 10,
@@ -29,10 +30,11 @@ PRESETS: dict[str, Table] = {
         "attack_draws": [1, 4],
         "members": 2,
         "mlp_members": 2,
+        "mlp_draws": 16,
         "mlp": {"images": 500, "hidden": 16, "epochs": 100},
         "swag": {"epochs": 2, "samples": 3},
         "sghmc": {"cycles": 2, "samples": 2},
-        "hmc": _QUICK_CHAINS | {"iterations": 400, "steps": 30},
+        "hmc": _QUICK_CHAINS | {"iterations": 500, "steps": 30, "samples": 32},
         "hmc_head": _QUICK_CHAINS,
         "attack": {TRANSFERRED: {"steps": 10}},
     },
@@ -51,7 +53,8 @@ PRESETS: dict[str, Table] = {
 def _with_references(kinds: tuple[str, ...]) -> tuple[str, ...]:
     if not any(catalog.model(kind).bayesian for kind in kinds):
         raise ValueError("name at least one posterior")
-    return tuple(in_table_order({*kinds, *(other for kind in kinds for other in references(kind))}, KNOWN))
+    needed = {other for kind in kinds for other in references(kind)}
+    return tuple(in_table_order({*kinds, *needed, *(references(kind).point for kind in needed)}, KNOWN))
 
 
 @options
@@ -63,20 +66,26 @@ class PosteriorSettings(DirectSettings):
         names(KNOWN, every=COMPARED, own=False),
         AfterValidator(_with_references),
         any_of(KNOWN, ". Each brings the point estimate and the ensemble of its network", own=False),
-    ] = COMPARED
+    ] = _with_references(COMPARED)
     attack_draws: Annotated[
         tuple[Draws, ...], Field(min_length=1, max_length=8), AfterValidator(lambda draws: tuple(sorted(set(draws))))
     ] = (1, 3, 10)  # behind each gradient of FGSM and PGD
+    mlp_draws: Draws = 32  # in place of `draws` and `gradient_draws` for the MLP, whose draws are cheap and far apart
 
     pipeline: ClassVar[str] = "posteriors"
     unused: ClassVar[tuple[str, ...]] = ("attacks", "l2_epsilons", "adversarial")
 
     @classmethod
     def defaults(cls, dataset: str, preset: str) -> Table:
-        own: Table = {"epsilons": ["1/255", "2/255", "4/255", "8/255"], "l2_epsilons": []}
+        common = {"models": COMPARED, "epsilons": ["1/255", "2/255", "4/255", "8/255"], "l2_epsilons": []}
+        table = merge(super().defaults(dataset, preset), common, PRESETS[preset])
         if dataset == "gtsrb":  # a few dozen images of each class are too few for the small network
-            own["models"] = OF_VGG
-        return merge(super().defaults(dataset, preset), own, PRESETS[preset])
+            table["models"] = [kind for kind in table["models"] if kind in OF_VGG]
+        return table
+
+    def plan(self, repeat: Any, kind: str = catalog.SOURCE) -> Plan:
+        plan = super().plan(repeat, kind)
+        return replace(plan, draws=self.mlp_draws, gradient_draws=self.mlp_draws) if kind == "mlp-vi" else plan
 
     @property
     def methods(self) -> dict[str, Sequence[str]]:

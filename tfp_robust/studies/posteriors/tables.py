@@ -1,6 +1,8 @@
 """The tables of the study of posteriors."""
 
+import math
 from collections.abc import Callable, Iterable
+from functools import partial
 
 from tfp_robust import catalog
 from tfp_robust.core.units import budget
@@ -18,7 +20,7 @@ def _cells(kinds: Iterable[str], estimate: Callable[[str], Estimate | None], for
 
 
 def _others(results: Posteriors) -> list[str]:
-    """Every model but the point estimates."""
+    """Every model that has a point estimate to be compared with."""
     return [kind for kind in results.models if kind != references(kind).point]
 
 
@@ -68,28 +70,28 @@ def robustness(results: Posteriors, epsilon: float) -> Table:
     ]
     caption = (
         f"Accuracy (%) on {results.subject()} at L∞ ε = {budget(epsilon)}, and paired gains in points over the models "
-        "of the same network. Clean accuracy is on the images of the diagnostics. With 100 tries, the attacker may "
-        "submit an image to a random model that often. Other samples judge one attack on HMC by samples that the "
-        "attacker did not have."
+        "of the same network. The point estimate is SWA for SWAG, and SGD for SGHMC. Clean accuracy is on the images "
+        "of the diagnostics. With 100 tries, the attacker may submit an image to a random model that often. Other "
+        "samples judge one attack on HMC by samples that the attacker did not have."
     )
     return by_model(results, f"robustness-{budget(epsilon).replace('/', '-')}", caption, columns)
 
 
 def gradients(results: Posteriors) -> Table:
     """How far the mean gradient shrinks."""
-    others, rows = _others(results), results.gradients.assign(vanished=results.gradients.draws**-0.5)
-    columns = [
-        ("", "Draws", means(rows, "draws", ".0f")),
-        ("", "If it vanished", means(rows, "vanished", ".2f")),
-        ("", "Loss", _cells(others, lambda kind: results.shrunk(kind, "loss"), ".2f")),
-        ("", "Margin", _cells(others, lambda kind: results.shrunk(kind, "margin"), ".2f")),
-    ]
+    kinds = list(results.gradients.model.unique())
+    columns = [("", "Draws", means(results.gradients, "draws", ".0f"))]
+    for gradient in ("loss", "margin"):
+        for label, draws in {"These draws": None, "In the limit": math.inf}.items():
+            cells = _cells(kinds, partial(results.shrunk, gradient=gradient, draws=draws), ".2f")
+            columns.append((gradient.title(), label, cells))
     caption = (
         "The length of the mean input gradient over all draws, as a share of that of one draw, on clean test images. "
-        "The loss is the cross-entropy, and the margin is the log odds of the label. The loss gradient also shrinks "
-        "where the draws agree on its direction and differ only in how sure they are."
+        "The theory predicts a limit of zero. The loss is the cross-entropy, and the margin is the log odds of the "
+        "label. The loss gradient also shrinks where the draws agree on its direction and differ only in how sure "
+        "they are."
     )
-    return by_model(results, "gradients", caption, columns, only=others)
+    return by_model(results, "gradients", caption, columns, only=kinds)
 
 
 def attacks(results: Posteriors) -> Table:
@@ -101,7 +103,8 @@ def attacks(results: Posteriors) -> Table:
     columns.append(("All", "attacks", means(results.where(condition="worst-case", epsilon=results.headline))))
     caption = (
         f"Accuracy (%) on {results.subject()} at L∞ ε = {budget(results.headline)}. FGSM and PGD with 10 steps follow "
-        "the mean loss gradient of a few draws. The model is always judged with all its draws."
+        "the mean loss gradient of so many draws, or of all if a model has fewer. The model is always judged with all "
+        "its draws."
     )
     return by_model(results, "attacks", caption, columns)
 
@@ -111,7 +114,7 @@ def alarm(results: Posteriors) -> Table:
     columns: list[Column] = []
     for score in results.alarm.score.unique():
         rows = select(results.alarm, score=score)
-        caught = _cells(rows.model.unique(), lambda kind, score=score: results.caught(kind, score), ".0f")  # type: ignore[misc]
+        caught = _cells(rows.model.unique(), partial(results.caught, score=score), ".0f")
         columns += [
             (catalog.SCORES[score], "False", means(rows, "false_alarms")),
             (catalog.SCORES[score], "Caught", caught),

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from typing import Any, cast
 
 import numpy as np
@@ -121,6 +121,7 @@ class Trial:
     def _on_gradient(self) -> dict[tuple[str, int], Candidates]:
         """FGSM and PGD on the expected gradient, by their numbers of draws. They count towards the worst case."""
 
+        @cache
         def made(name: str, draws: int) -> Candidates:
             attack = partial(self.gradients.attack, threat=self.headline, steps=STEPS[name], draws=draws)
 
@@ -131,8 +132,9 @@ class Trial:
             label = f"{name}-{draws}"
             return Candidates(label, self._stored(label, make)["images"], self.headline, transferred=False)
 
-        counts = sorted({min(draws, self.gradients.available) for draws in self.settings.attack_draws})
-        return {(name, draws): made(name, draws) for name in STEPS for draws in counts}
+        most = self.gradients.available
+        counts = self.settings.attack_draws[: None if most > 1 else 1]
+        return {(name, draws): made(name, min(draws, most)) for name in STEPS for draws in counts}
 
     @cached_property
     def _on_samples(self) -> list[Candidates]:
