@@ -29,7 +29,7 @@ def pictures(count, shape=(12, 16, 3), seed=0):
         ("L2:0.5", "worst-case-l2", 0.5),
         ("patch:5", "worst-case-patch", 5),
         ("shadow", "worst-case-shadow", 0.57),
-        ("low-light:3", "worst-case-low-light", 3),
+        ("low-light:3", "corruption-low-light", 3),
         ("targeted:2/255", "worst-case-targeted", 2 / 255),
     ],
 )
@@ -98,14 +98,12 @@ def test_a_shadow_scales_the_lightness_as_scikit_image_does():
 
 @given(SHAPES, SEEDS)
 def test_a_triangle_covers_the_pixels_that_matplotlib_finds_in_it(shape, seed):
-    rng = np.random.default_rng(seed)
-    triangle, values = shadows.random_triangles(rng, 1), rng.random((1, *shape[:2]))
+    triangle = shadows.random_triangles(np.random.default_rng(seed), 1)
     centres = (np.moveaxis(np.indices(shape[:2]), 0, -1) + 0.5) / shape[:2]
     inside = Path(triangle[0]).contains_points(centres.reshape(-1, 2))
     assert (
         shadows.cast(np.zeros((1, *shape)), np.ones((1, *shape)), triangle)[..., 0].ravel().tolist() == inside.tolist()
     )
-    assert shadows.linear_gains(values, triangle[None]).item() == pytest.approx(values.ravel()[inside].sum())
 
 
 @pytest.mark.parametrize("kind", CORRUPTIONS)

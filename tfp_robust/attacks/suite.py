@@ -10,9 +10,10 @@ from tfp_robust.attacks.halving import Round, Schedule
 from tfp_robust.attacks.losses import CrossEntropy, EveryDraw, Loss, Margin
 from tfp_robust.attacks.momentum import Momentum
 from tfp_robust.attacks.noise import Noise
+from tfp_robust.catalog import HEADLINE
 from tfp_robust.core.arrays import Array
 from tfp_robust.core.attack import ResumableAttack
-from tfp_robust.core.goals import UnderAlarm, WrongPixels
+from tfp_robust.core.goals import Targeted, UnderAlarm, WrongPixels
 from tfp_robust.core.plan import Plan
 from tfp_robust.core.predictor import Predictor
 from tfp_robust.core.threat import UNBOUNDED, Threat
@@ -47,6 +48,9 @@ LIKELIEST_ROUND = ((0.1, 1),)
 SECOND_ROUNDS = ((0.06, 3), (0.2, 2), (0.8, 1))
 """For the second loss on several draws, and for the attack on an alarm."""
 
+TARGET_ROUNDS = ((0.15, 0), (0.5, 0), (2.0, 0))
+"""For a class that the attacker has chosen, where there are no rivals to choose among."""
+
 
 @dataclass(frozen=True)
 class Stage:
@@ -79,6 +83,9 @@ def suite(
     goes on from there, in float32, and gives every image that is left the long runs of the gradient attacks. With
     `tests_effort` it ends with the stages that ask whether more steps or another budget would find more.
     """
+    if isinstance(threats[0].goal, Targeted) and threats[0].norm == "linf" and not thorough:
+        customary = min(threats, key=lambda threat: abs(threat.epsilon - HEADLINE))
+        yield replace(confident(model, customary, plan), name="targeted" if model.facts.gradients else "square-direct")
     if not model.facts.gradients:
         yield from _black_box(model, threats, plan, thorough=thorough, tests_effort=tests_effort)
         return
@@ -113,6 +120,12 @@ def suite(
         deployed = searched(plan.draws)  # the scores depend on the number of draws
         for rounds in (LIKELIEST_ROUND, SECOND_ROUNDS):
             yield Stage(f"evade-{goal.score}", targeted(Margin(), rounds, deployed, deployed), threats)
+        return
+    if isinstance(goal, Targeted):  # many pairs are far out of reach, so each stage opens with a very short round
+        yield Stage("targeted", targeted(CrossEntropy(), TARGET_ROUNDS, few, seen), threats)
+        yield Stage("targeted", targeted(Margin(), TARGET_ROUNDS[::2], few, seen), threats)
+        yield Stage("square-direct", schedule(DirectSquare(queries=plan.queries), 0.1, few.exact, seen.exact), threats)
+        yield Stage("doubled", schedule(APGD(steps=2 * steps), 0.03), threats)
         return
     if not pixels:
         yield Stage("targeted", targeted(Margin(), LIKELIEST_ROUND, few, few), threats)
@@ -149,7 +162,7 @@ def _black_box(
     square = Schedule(DirectSquare(), [Round(seen, effort) for effort in sorted(efforts)], safety)
     yield Stage("square-direct", square, threats, BLACK_BOX)
     yield Stage("noise", Schedule(Noise(), [Round(seen, Noise().effort)]), threats, after=())
-    if tests_effort:
+    if tests_effort and not isinstance(goal, Targeted):
         yield Stage("unbounded", square, [replace(UNBOUNDED, goal=goal)], BLACK_BOX)
 
 

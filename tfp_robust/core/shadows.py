@@ -32,7 +32,7 @@ def random_triangles(rng: np.random.Generator, *count: int) -> np.ndarray:
     return rng.uniform(-OVERHANG, 1 + OVERHANG, (*count, 3, 2))
 
 
-def spans(triangles: np.ndarray, height: int, width: int) -> tuple[np.ndarray, np.ndarray]:
+def _spans(triangles: np.ndarray, height: int, width: int) -> tuple[np.ndarray, np.ndarray]:
     """In each row, the first column whose centre is in each triangle and the one after the last, `[..., height]`."""
     rows = (np.arange(height) + 0.5) / height
     left, right = np.full((2, *triangles.shape[:-2], height), np.nan)
@@ -48,18 +48,9 @@ def spans(triangles: np.ndarray, height: int, width: int) -> tuple[np.ndarray, n
 
 def cast(images: np.ndarray, dark: np.ndarray, triangles: np.ndarray) -> np.ndarray:
     """The `images` with the pixels of their `dark` copies inside one triangle each."""
-    first, after = spans(triangles, *images.shape[1:3])
+    first, after = _spans(triangles, *images.shape[1:3])
     columns = np.arange(images.shape[2])
     return np.where(((columns >= first[..., None]) & (columns < after[..., None]))[..., None], dark, images)
-
-
-def linear_gains(changes: np.ndarray, triangles: np.ndarray) -> np.ndarray:
-    """The sum of `changes`, `[n, height, width]`, over each of an image's `triangles`, `[n or 1, k, 3, 2]`."""
-    count, height, width = changes.shape
-    sums = np.pad(changes, [(0, 0), (0, 0), (1, 0)]).cumsum(axis=2).ravel()
-    first, after = spans(triangles, height, width)
-    rows = np.arange(count * height).reshape(count, 1, height) * (width + 1)
-    return (sums[rows + after] - sums[rows + first]).sum(axis=2)
 
 
 def hull_avoids(inside: np.ndarray, outside: np.ndarray) -> bool:

@@ -12,7 +12,7 @@ from tfp_robust.core.goals import Goal, WrongPixels
 from tfp_robust.core.options import NonNegative, one_of, options
 from tfp_robust.core.physical import PHYSICAL
 from tfp_robust.core.regions import REGIONS, Region, per_image
-from tfp_robust.core.units import check_budget, parse_threat
+from tfp_robust.core.units import CORRUPTIONS, check_budget, parse_threat
 from tfp_robust.errors import InputError
 
 
@@ -50,6 +50,11 @@ class Threat:
     def physical(self) -> bool:
         """Whether its region is a patch, a shadow or a corruption, and not a ball around the image."""
         return self.norm in PHYSICAL
+
+    @property
+    def norms(self) -> tuple[str, ...]:
+        """The name of its region, and of those that it is made of."""
+        return (self.norm, *CORRUPTIONS) if self.norm == "corruption" else (self.norm,)
 
     def check_fits(self, shape: tuple[int, ...]) -> None:
         """Raise an `InputError` if this is a patch that images of this height and width have no room for."""

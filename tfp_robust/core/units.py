@@ -10,6 +10,9 @@ NORMS = {"linf": "L∞", "l2": "L₂"}
 CORRUPTIONS = ("blur", "motion", "fog", "rain", "snow", "glare", "low-light", "compression", "rotation", "shift")
 SEVERITIES = (1, 2, 3, 4, 5)
 
+MEAN_CORRUPTION = "mean-corruption"
+"""The condition whose accuracy is the mean over all kinds of corruption at one severity."""
+
 SHADOW_DEPTH = 0.57
 """The share of the lightness that a shadow takes. Zhong et al. (https://arxiv.org/abs/2203.03818) leave 0.43."""
 
@@ -48,7 +51,9 @@ class Named(NamedTuple):
     @property
     def condition(self) -> str:
         """The name of its rows in the results."""
-        return "worst-case" if self.kind == "linf" else f"worst-case-{self.kind}"
+        if self.kind in CORRUPTIONS:
+            return f"corruption-{self.kind}"
+        return {"linf": "worst-case", "sticker": "sticker"}.get(self.kind, f"worst-case-{self.kind}")
 
     def __str__(self) -> str:
         return f"{self.kind}:{budget(self.epsilon, self.norm)}"

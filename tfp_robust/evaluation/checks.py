@@ -18,7 +18,7 @@ from tfp_robust.core.arrays import Array, batches, by_batch
 from tfp_robust.core.predictor import Predictor
 from tfp_robust.core.threat import UNBOUNDED, Threat
 from tfp_robust.core.units import NORMS, budget
-from tfp_robust.evaluation.outcomes import Outcomes
+from tfp_robust.evaluation.outcomes import Outcomes, TargetOutcomes
 
 TOLERANCE = 0.02
 """The share of the images that may show a sign. One image always may."""
@@ -32,6 +32,9 @@ ABOUT_EFFORT = {"smaller", "doubled"}
 RESPONSE_TRIES = 4
 """The noisy copies of an image on which a black-box model's scores must not all be equal."""
 
+RESPONSE_BUDGET = 0.1
+"""The size of that noise, if no threat gives one."""
+
 Verdict = dict[str, Any]
 Families = Sequence[Sequence[Threat]]
 
@@ -41,8 +44,11 @@ def _verdict(passed: bool | None, evidence: str, images: int | None = None) -> V
     return {"status": status, "images": images, "evidence": evidence}
 
 
-def _counted(count: float, outcomes: Outcomes, evidence: str, advice: str) -> Verdict:
-    """`count` is in images. A frame counts by the share of its pixels."""
+def counted(count: float, outcomes: Outcomes, evidence: str, advice: str) -> Verdict:
+    """The verdict on a sign that `count` images show. A frame counts by the share of its pixels.
+
+    That amount fills the braces in `evidence`, and a failure adds the `advice`.
+    """
     total = len(outcomes.labels)
     if outcomes.labels.ndim > 1:
         passed, amount, images = count <= PIXEL_TOLERANCE * total, f"{count / total:.1%} of the pixels", None
@@ -115,7 +121,7 @@ def _gradients(attacked: Predictor, outcomes: Outcomes, threat: Threat) -> Verdi
 
     count = by_batch(lacking, outcomes.images, outcomes.labels).sum()
     advice = "give logits rather than probabilities, and a gradient to any rounding or NumPy step"
-    return _counted(count, outcomes, "the gradient is zero or not finite on {}", advice)
+    return counted(count, outcomes, "the gradient is zero or not finite on {}", advice)
 
 
 def _responds(attacked: Predictor, outcomes: Outcomes, threat: Threat) -> Verdict:
@@ -131,7 +137,7 @@ def _responds(attacked: Predictor, outcomes: Outcomes, threat: Threat) -> Verdic
     unbroken = outcomes.worst(threat).seen_correct.to_numpy()
     count = (by_batch(still, outcomes.images, outcomes.labels) & unbroken).sum()
     advice = "give logits or unrounded probabilities rather than labels, or the model itself"
-    return _counted(count, outcomes, "the scores of {} stay the same under noise", advice)
+    return counted(count, outcomes, "the scores of {} stay the same under noise", advice)
 
 
 def _tested(outcomes: Outcomes) -> tuple[Sequence[str], str]:
@@ -143,7 +149,7 @@ def _unbounded(outcomes: Outcomes) -> Verdict:
     tested, called = _tested(outcomes)
     rows = outcomes.worst(UNBOUNDED, [*tested, "unbounded"])
     left = rows.accuracy[rows.seen_correct].sum()  # a success that other draws undo is no failure
-    return _counted(left, outcomes, f"with no budget, {called} left {{}} right", "the model misleads the search")
+    return counted(left, outcomes, f"with no budget, {called} left {{}} right", "the model misleads the search")
 
 
 def _beside_tested(
@@ -172,7 +178,7 @@ def _challenge(outcomes: Outcomes, families: Families, names: Collection[str], w
     advice = "raise steps and gradient_draws, and look for hidden gradients"
     if outcomes.black_box:
         advice = "raise queries, or give the model in a form that has gradients"
-    return _counted(gaps[threat], outcomes, f"{who} breaks {{}} that {_tested(outcomes)[1]} left at {where}", advice)
+    return counted(gaps[threat], outcomes, f"{who} breaks {{}} that {_tested(outcomes)[1]} left at {where}", advice)
 
 
 def _named(verdicts: dict[str, Verdict]) -> list[Verdict]:
@@ -189,13 +195,21 @@ def of_model(outcomes: Outcomes) -> list[Verdict]:
         "randomness": _fresh_noise(model, images, logits),
         "batch": _ignores_the_batch(model, images),
     }
+    if isinstance(outcomes, TargetOutcomes):  # the true classes are not known
+        del verdicts["accuracy"]
     return _named(verdicts)
 
 
 def of_attacks(
     outcomes: Outcomes, attacked: Predictor, families: Families, transferred: Collection[str]
 ) -> list[Verdict]:
-    """The checks on the suite, once it has run on the model as `attacked` under these threats."""
+    """The checks on the suite, once it has run on the model as `attacked` under these threats.
+
+    Without any, a model that only answers queries must still respond to them, or the other searches are blind.
+    """
+    if not families:
+        probe = Threat(epsilon=RESPONSE_BUDGET)
+        return _named({"responds": _responds(attacked, outcomes, probe)}) if outcomes.black_box else []
     if outcomes.black_box:
         signal = {"responds": _responds(attacked, outcomes, families[0][-1])}
     else:
@@ -204,6 +218,13 @@ def of_attacks(
 
 
 def _of_rows(outcomes: Outcomes, families: Families, transferred: Collection[str]) -> dict[str, Verdict]:
+    if isinstance(outcomes, TargetOutcomes):  # some class may be out of reach under any budget
+        if outcomes.black_box:
+            return {"noise": _challenge(outcomes, families, ["noise"], "random noise")}
+        return {
+            "doubled": _challenge(outcomes, families, ["doubled"], "doubling the steps"),
+            "gradient-free": _challenge(outcomes, families, ["square-direct"], "the gradient-free attack"),
+        }
     if outcomes.black_box:  # transfer is then one of the attacks, and may well be the strongest
         return {"unbounded": _unbounded(outcomes), "noise": _challenge(outcomes, families, ["noise"], "random noise")}
     return {

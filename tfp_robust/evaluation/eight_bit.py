@@ -69,7 +69,7 @@ def _radius(images: np.ndarray, threat: Threat) -> float:
 
 def _wrong_labels(outcomes: Outcomes, pixels: np.ndarray, numbers: np.ndarray, threat: Threat) -> np.ndarray:
     """What the judged model takes each file for, or -1 unless it is within budget and clearly wrong."""
-    holds = _within(pixels, outcomes.images[numbers], threat)
+    holds = np.full(len(numbers), True) if threat.physical else _within(pixels, outcomes.images[numbers], threat)
     for _ in range(IN_A_ROW if outcomes.predictor.varies(outcomes.images) else 1):
         rows = outcomes.judge(to_unit(pixels), None, numbers)
         holds &= (rows.margin < -CLEARANCE / 2).to_numpy()
@@ -80,13 +80,16 @@ def eight_bit(outcomes: Outcomes, threat: Threat, numbers: np.ndarray, plan: Pla
     """8-bit adversarial copies of a batch of images that `outcomes` found broken under `threat`, and kept.
 
     Each candidate is rounded and judged. Where the error is lost, the attack goes on past the boundary, within the
-    part of the budget that 8 bits can use, and its result is rounded and judged again.
+    part of the budget that 8 bits can use, and its result is rounded and judged again. A patch, a shadow or a
+    corruption is only rounded and judged.
 
     Returns:
         The uint8 images `[n, height, width, channels]`, and their wrong labels `[n]`, with -1 where none was found.
     """
     images, points, seed = outcomes.images[numbers], outcomes.kept(threat, numbers), derive_seed(plan.seed, "8 bits")
     outcomes.predictor.reseed(seed)
+    if threat.physical:
+        return to_bytes(points), _wrong_labels(outcomes, to_bytes(points), numbers, threat)
     pixels = on_grid(points, images, threat)
     wrong, radius = _wrong_labels(outcomes, pixels, numbers, threat), _radius(images, threat)
     rivals = outcomes.worst(threat).label.to_numpy()[numbers]

@@ -9,12 +9,13 @@ import numpy as np
 from tfp_robust.attacks.suite import Stage, confident, suite
 from tfp_robust.core.arrays import Array, batches
 from tfp_robust.core.attack import Attack
-from tfp_robust.core.goals import Goal, UnderAlarm
+from tfp_robust.core.goals import Goal, Targeted, UnderAlarm
 from tfp_robust.core.plan import Plan
 from tfp_robust.core.predictor import Predictor, check_images
 from tfp_robust.core.threat import Threat
 from tfp_robust.evaluation import checks
-from tfp_robust.evaluation.outcomes import Arrays, Outcomes, PixelOutcomes
+from tfp_robust.evaluation.outcomes import Arrays, Outcomes, PixelOutcomes, TargetOutcomes
+from tfp_robust.evaluation.physical import physical_checks, run_physical
 from tfp_robust.evaluation.retries import tries_survived
 from tfp_robust.evaluation.stages import run_attack, run_stages
 from tfp_robust.files import derive_seed
@@ -61,7 +62,8 @@ def evaluate(
     Args:
         model: what is judged.
         images: float32 `[n, height, width, channels]` in [0, 1].
-        labels: the true classes `[n]`, or a segmenter's masks `[n, height, width]` with -1 for void.
+        labels: the true classes `[n]`, or a segmenter's masks `[n, height, width]` with -1 for void. If the
+            threats' goal is `Targeted`, they are the classes that the attacker wants.
         threats: under which the model is attacked.
         plan: the draws and the effort of the suite and its checks. Without one, neither runs, and the model is
             judged with the draws that it has.
@@ -78,14 +80,15 @@ def evaluate(
     labels, deployed = labels.astype(np.int64), model.with_draws(plan.draws) if plan else model
     deployed.reseed(seed)
     keep = {*keep, retry} if retry else set(keep)
-    outcomes = (PixelOutcomes if labels.ndim > 1 else Outcomes)(deployed.exact, images, labels, keep)
+    threats = list(threats)
+    outcomes = _kind_of_outcomes(threats, labels)(deployed.exact, images, labels, keep)
     transferred = set()
     for made in candidates:
         outcomes.add(made.attack, made.images, made.threat)
         if made.transferred:
             transferred.add(made.attack)
     errors, evasions = _families(threats, labels)
-    if not errors:
+    if not errors or not (plan or attacks or retry):
         return outcomes
     attacker = _Attacker(model, plan, errors, evasions, attacks or {}, transferred, retry)
     given = outcomes.part(slice(0, len(labels)))
@@ -101,8 +104,23 @@ def evaluate(
             outcomes.forget(keep_first)
     if plan:
         deployed.reseed(derive_seed(seed, "checks"))
-        outcomes.checks = checks.of_model(outcomes) + checks.of_attacks(outcomes, attacker.seen, errors, transferred)
+        outcomes.checks = checks.of_model(outcomes)
+        outcomes.checks += checks.of_attacks(outcomes, attacker.seen, attacker.balls, transferred)
+        outcomes.checks += [verdict for family in attacker.physical for verdict in physical_checks(outcomes, family)]
     return outcomes
+
+
+def _kind_of_outcomes(threats: list[Threat], labels: np.ndarray) -> type[Outcomes]:
+    """What the labels mean. Threats that cannot go with them are refused."""
+    targeted = {isinstance(threat.goal, Targeted) for threat in threats}
+    if len(targeted) > 1:
+        raise ValueError("the labels are either true classes or targets, so evaluate targeted threats on their own")
+    for threat in threats:
+        if threat.physical and isinstance(threat.goal, UnderAlarm):
+            raise ValueError(f"no attack under a {threat.norm} knows an alarm")
+        if labels.ndim > 1 and (threat.physical or True in targeted):
+            raise ValueError("physical and targeted threats are for classifiers, and these labels are masks")
+    return PixelOutcomes if labels.ndim > 1 else TargetOutcomes if True in targeted else Outcomes
 
 
 def parts(images: Array) -> list[slice]:
@@ -127,6 +145,14 @@ class _Attacker:
     def seen(self) -> Predictor:
         return self.model.with_draws(self.plan.gradient_draws) if self.plan else self.model
 
+    @property
+    def balls(self) -> list[list[Threat]]:
+        return [family for family in self.errors if not family[0].physical]
+
+    @property
+    def physical(self) -> list[list[Threat]]:
+        return [family for family in self.errors if family[0].physical]
+
     def run(self, outcomes: Outcomes, seed: int, progress: Callable[[float], None]) -> Arrays:
         known = len(outcomes.rows)
         outcomes.predictor.reseed(seed)
@@ -134,7 +160,11 @@ class _Attacker:
             for family in self.errors:
                 run_attack(outcomes, name, attack, self.seen, family, seed)
         if self.plan:
-            self._suite(outcomes, self.plan, seed, progress)
+            if self.balls:
+                self._suite(outcomes, self.plan, seed, progress)
+            for family in self.physical:
+                run_physical(outcomes, self.model, family, self.plan, seed)
+            progress(1.0)
         if self.retry:
             outcomes.tries = tries_survived(outcomes, self.retry)
         return outcomes.since(known)
@@ -148,9 +178,9 @@ class _Attacker:
             run_stages(outcomes, stages, derive_seed(seed, name), lambda share: progress(start + share * (end - start)))
 
         alarmed = dict.fromkeys(replace(family[-1], goal=Goal()) for family in self.evasions)
-        run("first", [*stages(self.errors, plan), *(confident(self.model, t, plan) for t in alarmed)], 0, FIRST_PASS)
-        if doubts := checks.doubts(outcomes, self.errors, self.transferred):
-            run("thorough", stages(self.errors, _raised(plan, doubts), thorough=True), FIRST_PASS, FIRST_PASS)
+        run("first", [*stages(self.balls, plan), *(confident(self.model, t, plan) for t in alarmed)], 0, FIRST_PASS)
+        if doubts := checks.doubts(outcomes, self.balls, self.transferred):
+            run("thorough", stages(self.balls, _raised(plan, doubts), thorough=True), FIRST_PASS, FIRST_PASS)
         run("evasions", stages(self.evasions, plan), FIRST_PASS, 1)
 
 

@@ -152,15 +152,19 @@ class Outcomes:
 
     def _within(self, threat: Threat, attacks: Collection[str] | None) -> pd.DataFrame:
         rows = self.rows
-        allowed = threat.allows(rows[threat.norm])
+        own = rows.norm.isin(threat.norms)
+        if threat.physical:  # it has no measure of a change, but each row was held to the threat that it names
+            allowed = (rows.attack == "clean") | (own & (rows.epsilon <= threat.epsilon))
+        else:
+            allowed = threat.allows(rows[threat.norm])
         if attacks is not None:
-            allowed &= (rows.attack == "clean") | (rows.attack.isin(attacks) & (rows.norm == threat.norm))
+            allowed &= (rows.attack == "clean") | (rows.attack.isin(attacks) & own)
         return rows[allowed]
 
     def worst(self, threat: Threat, attacks: Collection[str] | None = None) -> pd.DataFrame:
         """For each image in order, the row within `threat` that was seen to come nearest to its goal.
 
-        The clean image always competes. So does a candidate made under another threat, unless `attacks` are named.
+        The clean image always competes. In a ball, so does a candidate from another region, unless `attacks` are named.
         """
         by = f"seen_{threat.goal.score}" if isinstance(threat.goal, UnderAlarm) else "seen_margin"
         rows = self._within(threat, attacks)
@@ -200,6 +204,14 @@ class Outcomes:
         return np.minimum(
             levels(rows[self.succeeded(rows, threats[-1], surely=True)]), levels(rows[rows.attack != "clean"]) + 1
         )
+
+
+class TargetOutcomes(Outcomes):
+    """The same where the labels are an attacker's targets. A row is `correct` unless the model gives its target."""
+
+    def _predictions(self, changed: Array, labels: np.ndarray) -> dict[str, Any]:
+        found = super()._predictions(changed, labels)
+        return found | {"correct": ~found["correct"], "accuracy": 1 - found["accuracy"], "margin": -found["margin"]}
 
 
 class PixelOutcomes(Outcomes):
