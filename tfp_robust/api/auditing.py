@@ -27,6 +27,7 @@ from tfp_robust.studies.audit.own_model_evidence import own_record, prepare
 from tfp_robust.studies.audit.own_model_settings import spelled_feeding
 from tfp_robust.studies.audit.report import AuditReport
 from tfp_robust.studies.audit.requirements import Gate
+from tfp_robust.studies.audit.threat_settings import Threats
 
 
 @declared
@@ -50,6 +51,8 @@ def audit(
     name: str | None = None,
     feeding: Any = None,
     require: Any = (),
+    patch_sizes: Any = (),
+    targets: Any = (),
     **options: Any,
 ) -> AuditReport:
     """Attack `model` on `images`, check the attacks, and measure its uncertainty as an alarm.
@@ -72,17 +75,22 @@ def audit(
             `architecture`.
         require: the accuracies that every model must have, such as `["clean=95", "linf:2/255=50"]`. The result's
             `passed` says whether they hold and the checks passed. A required budget is added to the budgets.
+        patch_sizes: the sides, in the model's pixels, of square patches and class stickers to try.
+        targets: sources and the classes to turn them into, such as `["stop:speed_50", (14, 2)]`, or "all" for a map.
         **options: fields of `Feed`, which describe the model: `input_range`, `mean`, `std`, `channels`, `image_size`,
             `resize`, `outputs`, `classes`, `random` and `trust_feeding`. Also fields of `Plan`, such as `epsilons`,
-            `l2_epsilons`, `steps` and `draws`. Budgets are in [0, 1] units, whatever the model takes. Also three
-            switches: `ensemble` audits the models as one, `lower_bound` holds the lower end of each 95 % interval to
-            `require`, and `save_images` makes the result's `write` give the adversarial images as 8-bit PNG files.
+            `l2_epsilons`, `steps` and `draws`. Budgets are in [0, 1] units, whatever the model takes. Also five
+            switches: `shadows` and `corruptions` add those threats, `ensemble` audits the models as one, `lower_bound`
+            holds the lower end of each 95 % interval to `require`, and `save_images` makes the result's `write` give
+            the adversarial images as 8-bit PNG files.
     """
     with explained():
         feed = Feed(**{field.name: options.pop(field.name) for field in fields(Feed) if field.name in options})
         named = own_code.named({"attacks": attacks, "perturbations": perturbations})
         chosen = _Methods(**named, **{key: options.pop(key) for key in ("ensemble", "save_images") if key in options})
         gate = Gate(require=require, lower_bound=options.pop("lower_bound", False))
+        switches = {key: options.pop(key) for key in ("shadows", "corruptions") if key in options}
+        threats = gate.with_budgets(Threats(patch_sizes=patch_sizes, targets=targets, **switches))
         plan = gate.with_budgets(Plan(**options))
     feeding, ensemble = feeding or {}, chosen.ensemble
     given = entries(model, feed, feeding, ensemble=ensemble, surrogate=surrogate, architecture=architecture, name=name)
@@ -103,13 +111,16 @@ def audit(
         with entry.blamed():
             model = _open(entry.model, images, entry.architecture)
             resizing = choose_resizing(model, lambda rows, way: pictures[rows], truth, entry.feed)
-            audits.append(prepare(entry, model, evidence, plan, methods, resizing=resizing))
+            audits.append(prepare(entry, model, evidence, plan, methods, threats, resizing=resizing))
     with Progress() as progress:
         for each in audits:
             with progress.job(f"Auditing {each.name}") as update:
                 records.append(each.record(update))
     settings = {"dataset": "images", **asdict(plan), **asdict(chosen), **asdict(gate), **asdict(feed)}
-    settings |= {"feeding": spelled_feeding(feeding), **(defenses_of(model) if len(given) == 1 else {})}
+    settings |= asdict(threats) | {
+        "feeding": spelled_feeding(feeding),
+        **(defenses_of(model) if len(given) == 1 else {}),
+    }
     return AuditReport(Path(), *unwritten("audit", settings, *records))
 
 

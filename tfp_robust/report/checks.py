@@ -1,6 +1,7 @@
 """The checks on an evaluation, as a table and in sentences."""
 
 from collections.abc import Iterator
+from itertools import takewhile
 
 import pandas as pd
 
@@ -45,7 +46,23 @@ TITLES = {
 """Of the checks, by the names that records give them."""
 
 
+FURTHER = {"map": "Map", "targeted": "Targets", "patch": "Patch", "shadow": "Shadow", "sticker": "Sticker"}
+"""The first word of the name of a check on a further threat, and its heading."""
+
+FURTHER_TITLES = TITLES | {"queries": "Gradient-free", "restart": "Second search", "grey": "Grey sticker"}
+
+
+def _further(check: object) -> tuple[str, str] | None:
+    """The threat and the title of a check on a further threat."""
+    words = str(check).split("-")
+    threat = list(takewhile(FURTHER.__contains__, words))
+    title = FURTHER_TITLES.get("-".join(words[len(threat) :]))
+    return (", ".join(FURTHER[word] for word in threat).capitalize(), title) if threat and title else None
+
+
 def _title(check: object) -> str:
+    if further := _further(check):
+        return f"{further[0]}, {further[1].lower()}"
     return TITLES.get(str(check), str(check))
 
 
@@ -67,18 +84,28 @@ def section(results: Report, corner: str = "Model") -> Iterator[Table | str]:
     """The table of the checks, and the evidence of each failure. Results with no checks give nothing."""
     if results.checks.empty:
         return
-    columns, main = [], _main_attacks(results)
+    columns, further, main = [], [], _main_attacks(results)
     for check, rows in results.checks.groupby("check", sort=False):
+        cells = {key: _verdict(repeats) for key, repeats in rows.groupby(results.key)}
+        if heading := _further(check):
+            further.append((*heading, cells))
+            continue
         group, label = HEADINGS.get(str(check), ("", _title(check)))
         group = group.format(main)
         group = group[:1].upper() + group[1:]
-        columns.append((group, label, {key: _verdict(repeats) for key, repeats in rows.groupby(results.key)}))
+        columns.append((group, label, cells))
     caption = (
         f"The audit's checks on itself. A number counts the {results.noun}, of {results.attacked:,}, that show the "
         "sign, at the budget and in the repeat where most do. It passes up to 2 %. A dash marks a check that did not "
         "run."
     )
     yield by_model(results, "checks", caption, columns, of_means=False, corner=corner)
+    if further:
+        caption = (
+            "The checks on the further threats. A number counts the attempts that the main attack lost and the one in "
+            "the heading won, at the budget where that is most. It passes up to 2 % of all attempts."
+        )
+        yield by_model(results, "checks-threats", caption, further, of_means=False, corner=corner)
     for key, failures in results.failures.groupby(results.key, sort=False):
         for row in failures.itertuples():
             repeat = f", repeat {row.repeat}," if results.repeats > 1 else ""

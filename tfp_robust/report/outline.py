@@ -102,9 +102,9 @@ def for_terminal(title: str, table: pd.DataFrame, paragraphs: Iterable[str] = ()
     return "\n\n".join([f"{title}\n{figures}", *map(_wrapped, paragraphs)])
 
 
-def opening(results: Report) -> str:
-    """For a terminal: what was audited, and every check with its evidence."""
-    return "\n\n".join([*map(_wrapped, audited(results)), *checks.evidence(results)])
+def opening(results: Report, *more: str) -> str:
+    """For a terminal: what was audited, any `more` paragraphs, and every check with its evidence."""
+    return "\n\n".join([*map(_wrapped, [*audited(results), *more]), *checks.evidence(results)])
 
 
 def _wrapped(paragraph: str) -> str:

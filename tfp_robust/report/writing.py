@@ -32,7 +32,15 @@ class Publishable(Protocol):
 
 S = TypeVar("S", bound=Publishable)
 
-OPTIONAL = ("tables/*.*", "figures/*.*", "adversarial/*/*/*.png", "differences.csv")
+OPTIONAL = (
+    "tables/*.*",
+    "figures/*.*",
+    "adversarial/*/*/*.png",
+    "differences.csv",
+    "targets.csv",
+    "stickers.csv",
+    "stickers/*/*.png",
+)
 """Files that one report has and the next in its folder may lack."""
 
 

@@ -62,7 +62,7 @@ def _classes(audit: Audit, record: Record, number: int) -> Table:
     return Table(f"classes-{number}", caption, [header], body, stubs=1)
 
 
-def _short(name: str) -> str:
+def short_name(name: str) -> str:
     """Matplotlib's font lacks many scripts, whose letters it would draw as boxes."""
     name = re.sub(r"[^\x20-\u024f\u0370-\u04ff]", "?", name)
     return name if len(name) <= 22 else f"{name[:20]}..."
@@ -73,7 +73,7 @@ def _sheet(audit: Audit, record: Record, number: int) -> Plot:
     for pair in record["pairs"]:
         true, wrong = record["images"]["label"][pair["row"]], pair["wrong_label"]
         pictures = np.stack([decoded(pair[key]) for key in ("clean", "adversarial", "change")])
-        strips.append((f"{_short(names[true])}\ntaken for\n{_short(names[wrong])}", pictures, None))
+        strips.append((f"{short_name(names[true])}\ntaken for\n{short_name(names[wrong])}", pictures, None))
     norm, epsilon = record["pairs"][0]["norm"], record["pairs"][0]["epsilon"]
     caption = (
         f"Images that {_name(audit, record)} gets right when clean and wrong within {NORMS[norm]} ε = "
@@ -86,11 +86,12 @@ def saved(audit: Audit) -> Iterator[str]:
     """For each model whose images were saved: how many have a file, and how many 8 bits could not hold."""
     for record in (record for record in audit.records if "files" in record):
         rows, counts = select(audit.images, model=record["model"]), []
-        for norm in (norm for norm in NORMS if f"{norm}_png" in rows):
+        for norm in (key.removesuffix("_png") for key in rows if key.endswith("_png")):
             smallest, of_file = rows[f"{norm}_epsilon"], rows[f"{norm}_png_epsilon"]
             larger, lost = np.sum(of_file > smallest), np.sum((smallest > 0) & of_file.isna())
+            how = f"in {NORMS[norm]}" if norm in NORMS else f"by a {norm}"
             counts.append(
-                f"Of the {np.sum(smallest > 0):,} images that were broken in {NORMS[norm]}, "
+                f"Of the {np.sum(smallest > 0):,} images that were broken {how}, "
                 f"{np.sum(of_file <= smallest):,} have a file at their smallest breaking budget, "
                 f"{larger:,} only at a larger one, and {lost:,} have none."
             )

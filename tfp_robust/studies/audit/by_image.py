@@ -27,18 +27,23 @@ def columns(outcomes: Outcomes, ids: Sequence[Any], families: Sequence[Sequence[
     clean = outcomes.clean
     found = {"image": list(ids), "label": outcomes.labels.tolist(), "prediction": clean.label.tolist()}
     for threats in families:
-        smallest, wrong = np.full((2, len(clean)), None)
-        worst = [(0.0, clean), *((threat.epsilon, outcomes.worst(threat)) for threat in threats)]
-        for epsilon, rows in reversed(worst):
-            broken = ~rows.correct.to_numpy()
-            smallest[broken], wrong[broken] = epsilon, rows.label[broken].tolist()
-        found |= {f"{threats[0].norm}_epsilon": smallest.tolist(), f"{threats[0].norm}_wrong_label": wrong.tolist()}
+        found |= breaking(outcomes, threats)
     return found
 
 
 def shown_among(images: Array) -> int:
     """The sheet chooses among so many of the first images, so that the candidates of the others need no memory."""
     return max(batches(images)[0].stop, FEWEST_KEPT)
+
+
+def breaking(outcomes: Outcomes, threats: Sequence[Threat]) -> dict[str, list[Any]]:
+    """The two columns of one family."""
+    smallest, wrong = np.full((2, len(outcomes.labels)), None)
+    worst = [(0.0, outcomes.clean), *((threat.epsilon, outcomes.worst(threat)) for threat in threats)]
+    for epsilon, rows in reversed(worst):
+        broken = ~rows.correct.to_numpy()
+        smallest[broken], wrong[broken] = epsilon, rows.label[broken].tolist()
+    return {f"{threats[0].norm}_epsilon": smallest.tolist(), f"{threats[0].norm}_wrong_label": wrong.tolist()}
 
 
 def shown(threats: Sequence[Threat]) -> list[Threat]:

@@ -6,12 +6,13 @@ from typing import Any
 import pandas as pd
 
 from tfp_robust import catalog
-from tfp_robust.core.units import NORMS, budget
+from tfp_robust.core.units import Named, budget
 from tfp_robust.report.by_model import marked
 from tfp_robust.report.results import select
 from tfp_robust.report.table import Bold, Table
 from tfp_robust.report.text import listed, with_interval
 from tfp_robust.studies.audit.results import Audit
+from tfp_robust.studies.audit.threat_results import title
 
 
 def _difference(row: Any) -> str:
@@ -23,9 +24,7 @@ def _clear(row: Any) -> bool:
 
 
 def _case(row: Any) -> str:
-    return (
-        "Clean" if row.condition == "clean" else f"{NORMS.get(row.norm, row.norm)} ε = {budget(row.epsilon, row.norm)}"
-    )
+    return "Clean" if row.condition == "clean" else title(Named(row.norm, row.epsilon))
 
 
 def _with_first(audit: Audit) -> tuple[str, pd.DataFrame]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -23,11 +23,18 @@ from tfp_robust.files import derive_seed, digest_arrays
 from tfp_robust.perturbations import perturb
 from tfp_robust.runner.rows import accuracy_row
 from tfp_robust.studies.audit import by_image
+from tfp_robust.studies.audit.targets import Scope
+from tfp_robust.studies.audit.threat_examination import examine_threats
+from tfp_robust.studies.audit.threat_record import Labelled, ThreatRecord
+from tfp_robust.studies.audit.threat_settings import Threats
 
 RECIPE = 3
 """Raise it by hand when a change to the code changes what an audit gives."""
 
 STRENGTHS = (0.25, 0.5, 1.0, 2.0, 4.0)
+
+PER_CLASS = 128
+"""The most test images that are read for a class with a target or a sticker."""
 
 Perturbed = dict[tuple[str, float], pd.DataFrame]
 """The judge's rows for each perturbation and strength."""
@@ -48,6 +55,21 @@ class Evidence:
     attacks: Mapping[str, Attack] = field(default_factory=dict)  # run on the model itself, beside the suite
     sheet: bool = False  # whether the record holds a few clean and adversarial pairs
     files: bool = False  # and a PNG file of every broken image
+    scope: Scope | None = None  # the patches, targets, shadows and corruptions to try
+    test: tuple[np.ndarray, Callable[[np.ndarray], Array]] | None = None  # all test labels, and a reader of their rows
+
+    @property
+    def known_labels(self) -> np.ndarray:
+        """Those of all images that `of_classes` can choose from."""
+        return self.test[0] if self.test else self.scored[1]
+
+    def of_classes(self, classes: Sequence[int]) -> Labelled:
+        """Images that include these classes. A sample of the test images would hold too few of any one."""
+        if not self.test:
+            return self.scored
+        labels, read = self.test
+        rows = np.concatenate([np.flatnonzero(labels == each)[:PER_CLASS] for each in dict.fromkeys(classes)])
+        return read(rows), labels[rows]
 
 
 def attack(
@@ -87,9 +109,17 @@ def _threats(plan: Plan) -> tuple[list[Threat], list[Threat]]:
     return [Threat(epsilon=e) for e in plan.epsilons], [Threat(epsilon=e, norm="l2") for e in plan.l2_epsilons]
 
 
-def examine(name: str, model: Predictor, evidence: Evidence, plan: Plan, *more: Any) -> dict[str, Any]:
+def examine(
+    name: str,
+    model: Predictor,
+    evidence: Evidence,
+    plan: Plan,
+    progress: Callable[[float], None] = lambda share: None,
+    store: Store = lambda number, make: make(),
+) -> dict[str, Any]:
     """The tables of the record of the model called `name`. The other arguments are those of `attack`."""
-    outcomes, clean, evasions = attack(model, evidence, plan, *more)
+    first = 0.5 if evidence.scope and evidence.scope.threats != Threats() else 1.0  # of the work, about
+    outcomes, clean, evasions = attack(model, evidence, plan, lambda share: progress(first * share), store)
     images, (linf, l2), headline = evidence.images, _threats(plan), replace(evasions[0], goal=Goal())
     perturbed = {
         (kind, strength): outcomes.judge(perturb(method.scaled(strength), images, derive_seed(plan.seed, kind)))
@@ -104,7 +134,7 @@ def examine(name: str, model: Predictor, evidence: Evidence, plan: Plan, *more: 
     for tries in TRIES if outcomes.predictor.varies(images) else ():
         retried = outcomes.worst(headline).assign(correct=outcomes.tries >= tries)
         rows.append(accuracy_row(f"worst-case-{tries}-tries", retried, headline, name))
-    record = {
+    record: dict[str, Any] = {
         "model": name,
         "fingerprints": {"model": model.facts.fingerprint, "images": digest_arrays(images, evidence.labels)},
         "black_box": outcomes.black_box,
@@ -123,6 +153,13 @@ def examine(name: str, model: Predictor, evidence: Evidence, plan: Plan, *more: 
         record["pairs"] = list(by_image.pairs(outcomes, by_image.shown(linf)))
     if evidence.files:
         record["files"] = [file for threats in families for file in by_image.files(outcomes, threats, plan)]
+    if evidence.scope and first < 1:
+        goals = [cast(UnderAlarm, threat.goal) for threat in evasions]
+        further = ThreatRecord(name, model, plan, store, [(goal, clean[goal.score]) for goal in goals], evidence.files)
+        shown = (images, evidence.labels), evidence.scored, evidence.of_classes
+        examine_threats(further, evidence.scope, *shown, lambda share: progress(first + (1 - first) * share))
+        record |= {key: [*record.get(key, ()), *table] for key, table in further.tables.items()}
+        record |= {"images": record["images"] | further.columns, "shown_classes": list(evidence.scope.names)}
     return record
 
 

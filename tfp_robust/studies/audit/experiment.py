@@ -18,18 +18,24 @@ from tfp_robust.runner.records import store
 from tfp_robust.runner.repeat import Repeat
 from tfp_robust.studies.audit.examination import RECIPE, Evidence, examine
 from tfp_robust.studies.audit.settings import AuditSettings
+from tfp_robust.studies.audit.targets import Scope, scope_of
 
 
 def common_inputs(settings: AuditSettings) -> list[Any]:
     """What goes into every record's name, which hashes all that decides it."""
     spelled = settings.spelled_out()
-    return [RECIPE, *(spelled[key] for key in ("attack", "perturbation", "test_images", "clean_images"))]
+    return [
+        RECIPE,
+        *(spelled[key] for key in ("attack", "perturbation", "test_images", "clean_images")),
+        settings.threats,
+    ]
 
 
 def study(settings: AuditSettings, data: Dataset, progress: Progress) -> tuple[list[str], list[Job]]:
     """The records of a study's models, and the jobs that make those that are missing."""
 
     def wanted(repeat: Repeat) -> Iterator[Wanted]:
+        _scope(repeat)  # a mistake in it shows before any training
         for kind in settings.models:
             folders = [repeat.model_folder(made).name for made in (kind, catalog.SOURCE)]
             kinds = [catalog.SOURCE, kind] if settings.transferred else [kind]
@@ -41,14 +47,21 @@ def study(settings: AuditSettings, data: Dataset, progress: Progress) -> tuple[l
     return by_record(settings, data, progress, wanted, audit, stage="Auditing", prepare=transferred)
 
 
+def _scope(repeat: Repeat) -> Scope:
+    settings, data = cast(AuditSettings, repeat.settings), repeat.data
+    shape = repeat.attacked.pixels.shape[1:]
+    return scope_of(settings.threats, data.classes, shape, data.test.labels, gtsrb=settings.dataset == "gtsrb")
+
+
 def evidence_of(
     settings: AuditSettings,
     attacked: Split,
     scored: Split,
     validation: Split | None,
+    test: Split,
     read: Callable[[Split], Array],
 ) -> Evidence:
-    """The images of these splits as `read` gives them, with the study's perturbations."""
+    """The images of these splits as `read` gives them, with the study's perturbations. `test` is in random order."""
     return Evidence(
         to_unit(read(attacked)),
         attacked.labels,
@@ -56,6 +69,7 @@ def evidence_of(
         (to_unit(read(scored)), scored.labels),
         None if validation is None else to_unit(read(validation)),
         perturbations={name: settings.method(name) for name in settings.perturbations},
+        test=(test.labels, lambda rows: to_unit(read(test.take(rows)))),
     )
 
 
@@ -94,10 +108,14 @@ def _examined(repeat: Repeat, kind: str, record: str, update: Callable[[float], 
     def transferred(attack: str, epsilon: float) -> Array:
         return repeat.adversarial(attack, epsilon).made["images"]
 
-    evidence = evidence_of(settings, repeat.attacked, repeat.scored, repeat.validation, lambda split: split.pixels)
+    test = repeat.data.test.sample(None, repeat.seed("attacked images"))
+    evidence = evidence_of(
+        settings, repeat.attacked, repeat.scored, repeat.validation, test, lambda split: split.pixels
+    )
     evidence = replace(
         evidence,
         source=catalog.SOURCE,
+        scope=_scope(repeat),
         transfers={name: partial(transferred, name) for name in settings.transferred},
         attacks={name: settings.method(name) for name in settings.attacks if catalog.is_own(name)},
     )

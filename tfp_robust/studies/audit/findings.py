@@ -7,7 +7,7 @@ from tfp_robust.core.units import budget
 from tfp_robust.report.checks import distrust
 from tfp_robust.report.results import select
 from tfp_robust.report.text import listed, span, with_interval
-from tfp_robust.studies.audit import breakdown, comparison
+from tfp_robust.studies.audit import breakdown, comparison, threat_report
 from tfp_robust.studies.audit.results import PAPER_BUDGET, Audit
 
 FEW_ERRORS = 10
@@ -108,6 +108,7 @@ def findings(audit: Audit) -> Iterator[str]:
     if audit.has_transfer:
         yield _transfer(audit)
     yield from (*_direct(audit), *comparison.findings(audit), *breakdown.weakest(audit), *_tries(audit), *_alarm(audit))
+    yield from threat_report.findings(audit)
     closing = "Brackets hold 95 % intervals."
     if audit.catalogued:
         closing += " They are not corrected for the many comparisons."

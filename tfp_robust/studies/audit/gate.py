@@ -1,11 +1,12 @@
 """The gate's verdict, for the report and for a terminal."""
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
 from tfp_robust.report.by_model import by_model
 from tfp_robust.report.table import Bold, Column, Table
-from tfp_robust.report.text import listed, with_interval
+from tfp_robust.report.text import NONE, listed, with_interval
 from tfp_robust.studies.audit.results import Audit
 
 
@@ -16,7 +17,9 @@ def _compared(audit: Audit) -> str:
 
 
 def _figure(row: Any) -> str:
-    return with_interval((row.accuracy, row.accuracy_low, row.accuracy_high), ".2f")
+    return (
+        NONE if math.isnan(row.accuracy) else with_interval((row.accuracy, row.accuracy_low, row.accuracy_high), ".2f")
+    )
 
 
 def _verdict(audit: Audit) -> str:

@@ -22,7 +22,7 @@ def main_rows(record: Record) -> list[dict[str, Any]]:
         row
         for row in record["rows"]
         if row["condition"] == "clean"
-        or (re.fullmatch(r"worst-case(?!.*-tries).*", row["condition"]) and row["epsilon"])
+        or (re.fullmatch(r"worst-case(?!-targeted|.*-tries).*", row["condition"]) and row["epsilon"])
     ]
 
 
@@ -64,7 +64,7 @@ def by_class(record: Record, names: Sequence[str]) -> pd.DataFrame:
     return _labelled(pd.concat(tables, ignore_index=True), record)
 
 
-def _safe(text: str) -> str:
+def safe_name(text: str) -> str:
     """As one part of a path, whatever a record holds."""
     return re.sub(r"[^\w.+-]+", "-", text, flags=re.ASCII)[-100:].lstrip(".-") or "image"
 
@@ -74,7 +74,7 @@ def _path(record: Record, file: dict[str, Any], *, clean: bool = False) -> str:
     image = record["images"]["image"][file["row"]]
     name = str(image) if isinstance(image, int) else f"{file['row']}-{PurePosixPath(image).with_suffix('')}"
     folder = "clean" if clean else f"{file['norm']}-{budget(file['epsilon'], file['norm'])}"
-    return f"adversarial/{_safe(record['model'])}/{_safe(folder)}/{_safe(name[:100])}.png"
+    return f"adversarial/{safe_name(record['model'])}/{safe_name(folder)}/{safe_name(name[:100])}.png"
 
 
 def png_files(record: Record) -> Iterator[tuple[str, bytes]]:

@@ -146,8 +146,19 @@ def _prepare(entry: Entry, model: Model, repeat: Repeat) -> Prepared:
     at_hand = (to_unit(read(probed)), probed.labels) if len(probed.labels) > len(scored.labels) else None
 
     attacks = {attack: settings.method(attack) for attack in settings.attacks}
-    evidence = replace(evidence_of(settings, attacked, scored, validation, read), files=settings.save_images)
-    return prepare(entry, model, evidence, plan, attacks, resizing=resizing, names=data.classes, at_hand=at_hand)
+    evidence = replace(evidence_of(settings, attacked, scored, validation, pool, read), files=settings.save_images)
+    return prepare(
+        entry,
+        model,
+        evidence,
+        plan,
+        attacks,
+        settings.threats,
+        resizing=resizing,
+        names=data.classes,
+        at_hand=at_hand,
+        gtsrb=settings.dataset == "gtsrb",
+    )
 
 
 def _unseen(settings: OwnModelSettings, pool: Split, most: int) -> tuple[Split, Split, Split | None]:

@@ -26,6 +26,8 @@ from tfp_robust.report.stored import FORMAT
 from tfp_robust.runner.records import environment
 from tfp_robust.studies.audit.entries import Entry
 from tfp_robust.studies.audit.examination import Evidence, examine
+from tfp_robust.studies.audit.targets import scope_of
+from tfp_robust.studies.audit.threat_settings import Threats
 
 MAX_SAVED_PIXELS = 2**26
 """Of all the images of a model that are saved as PNG files: 65,536 at 32x32, and 1,337 at 224x224."""
@@ -53,10 +55,12 @@ def prepare(
     evidence: Evidence,
     plan: Plan,
     attacks: Mapping[str, Attack],
+    threats: Threats,
     *,
     resizing: Resizing,
     names: Names | None = None,
     at_hand: tuple[Array, np.ndarray] | None = None,
+    gtsrb: bool = False,
 ) -> Prepared:
     """The model as it will be judged, and the `evidence` at its size with the `attacks` added.
 
@@ -68,9 +72,11 @@ def prepare(
         plan: the audit's budgets and effort.
         attacks: by name. A built-in one is transferred if there is a model to make it on. Any other attacks the model
             itself, apart from `catalog.TRANSFERRED`, which are there to test the suite and are weaker than it.
+        threats: the patches, targets, shadows and corruptions to try.
         resizing: how the images are, or already were, brought to the model's size.
         names: the name of each label, if labels are more than numbers.
         at_hand: images and labels to probe the models on, if there are more than the scored ones.
+        gtsrb: whether the classes are known to be GTSRB's.
     """
     feed, surrogate = entry.feed, entry.surrogate
     sized = partial(fit, shape=input_shape(model, feed), resize=resizing.way)
@@ -102,8 +108,13 @@ def prepare(
         elif name not in catalog.TRANSFERRED:
             direct[name] = attack
     fitted = replace(evidence, images=images, scored=scored, validation=validation, sheet=True)
-    evidence = replace(fitted, source=called, transfers=transfers, attacks=direct)
-    return Prepared(entry.name, subject, evidence, plan, _class_names(subject, names))
+    if evidence.test:
+        labels, read = evidence.test
+        fitted = replace(fitted, test=(labels, lambda rows: sized(read(rows))))
+    classes = _class_names(subject, names)
+    scope = scope_of(threats, classes, images.shape[1:], evidence.known_labels, gtsrb=gtsrb)
+    evidence = replace(fitted, source=called, transfers=transfers, attacks=direct, scope=scope)
+    return Prepared(entry.name, subject, evidence, plan, classes)
 
 
 def _check_saving(images: Array) -> None:

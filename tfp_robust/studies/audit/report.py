@@ -11,7 +11,16 @@ from tfp_robust.report.outline import assemble, audited, for_terminal, opening, 
 from tfp_robust.report.plot import Plot
 from tfp_robust.report.table import Table
 from tfp_robust.report.text import listed
-from tfp_robust.studies.audit import breakdown, comparison, figures, gate, image_rows, tables
+from tfp_robust.studies.audit import (
+    breakdown,
+    comparison,
+    figures,
+    gate,
+    image_rows,
+    tables,
+    threat_report,
+    threat_results,
+)
 from tfp_robust.studies.audit.findings import findings
 from tfp_robust.studies.audit.results import Audit
 from tfp_robust.studies.audit.summary import summary, to_json
@@ -32,11 +41,12 @@ class AuditReport(Audit):
         if len(self.retried):
             attacks.append(tables.tries(self))
         sections: Outline = {
-            "What was audited": audited(self),
+            "What was audited": [*audited(self), *threat_report.tried(self)],
             "Gate": gate.section(self),
             "Findings": [*findings(self), tables.headline(self), *(figures.accuracy(self, norm) for norm in norms)],
             "Comparison": comparison.section(self),
             "Classes and images": breakdown.section(self),
+            "Patches, targets, shadows and corruptions": threat_report.section(self),
             "Attacks": attacks,
             "Checks": checks.section(self),
             "Uncertainty as an alarm": _alarm(self),
@@ -47,9 +57,11 @@ class AuditReport(Audit):
         if self.from_study:
             about.append(self.title)
         frames = {name: getattr(self, name) for name in ("alarm", "calibration", "reliability", "risk_coverage")}
-        frames |= {name: frame for name in ("images", "classes", "differences") if len(frame := getattr(self, name))}
+        optional = "images", "classes", "differences", "targets", "stickers"
+        frames |= {name: frame for name in optional if len(frame := getattr(self, name))}
         document = assemble(self, f"Robustness audit: {', '.join(about)}", sections, **frames)
         files = {path: content for record in self.records for path, content in image_rows.png_files(record)}
+        files |= dict(threat_results.sticker_files(self.records))
         files["summary.json"], footer = to_json(self.summary), document.footer
         if "require" in self.settings:  # the pages of earlier releases stay as they were
             footer = ["[summary.json](summary.json) has the verdict and the figures for a program.", *footer]
@@ -59,7 +71,9 @@ class AuditReport(Audit):
         worst = self.worst_case.pivot_table("accuracy", "model", "epsilon", sort=False).rename(columns=budget)
         worst = worst.rename(index={key: self.models[key].name for key in self.black_box}).rename_axis(columns="ε")
         found = for_terminal("Worst-case accuracy (%) in L∞", worst, [*findings(self), *breakdown.saved(self)])
-        return "\n\n".join(filter(None, [opening(self), found, "\n".join(gate.lines(self))]))
+        return "\n\n".join(
+            filter(None, [opening(self, *threat_report.tried(self)), found, "\n".join(gate.lines(self))])
+        )
 
 
 def _alarm(audit: Audit) -> Iterator[Table | Plot]:

@@ -8,16 +8,16 @@ from typing import Annotated, Any, NamedTuple, Self, TypeVar
 from pydantic import BeforeValidator
 
 from tfp_robust.core.options import Option, options
-from tfp_robust.core.units import Named, parse_threat
-from tfp_robust.errors import explained
+from tfp_robust.core.units import SHADOW_DEPTH, TARGETED, Named, parse_threat
+from tfp_robust.errors import InputError, explained
 
 T = TypeVar("T")
 
 
-BUDGETS = {"linf": "epsilons", "l2": "l2_epsilons"}
-"""For each kind of threat that can be required, the setting that holds its budgets."""
+BUDGETS = {"linf": "epsilons", "l2": "l2_epsilons", "patch": "patch_sizes"}
+"""For each region, the setting that holds its budgets. The others have a setting that turns them on."""
 
-EXAMPLES = "clean=95 linf:2/255=50 l2:0.5=40"
+EXAMPLES = "clean=95 linf:2/255=50 patch:5=20"
 
 
 class Requirement(NamedTuple):
@@ -31,7 +31,7 @@ class Requirement(NamedTuple):
     def parse(cls, text: str) -> Self:
         """From `clean=PERCENT` or `THREAT=PERCENT`. Anything else raises a `ValueError`."""
         parts = re.fullmatch(r"(?P<name>(?P<kind>[\w-]+)(:[^=]*)?)=(?P<least>\d+\.?\d*|\.\d+)%?", text)
-        if not parts or (parts["name"].lower() != "clean" and parts["kind"].lower() not in BUDGETS):
+        if not parts:
             raise ValueError(f"{text!r} is not a figure with its least accuracy in per cent, like {EXAMPLES}")
         least = float(parts["least"])
         if 0 < least < 1 or least > 100:  # a share that is read as per cent would let every model pass
@@ -39,6 +39,8 @@ class Requirement(NamedTuple):
         threat = None if parts["name"].lower() == "clean" else parse_threat(parts["name"])
         if threat and not threat.epsilon:
             raise ValueError(f"{text!r} has a budget of zero: write clean={least:g}")
+        if threat and threat.kind == "shadow" and threat.epsilon != SHADOW_DEPTH:
+            raise ValueError(f"an audit's shadow has one depth: write shadow={least:g}")
         return cls(parts["name"], threat, least)
 
     @property
@@ -72,11 +74,19 @@ class Gate:
     ] = False
 
     def with_budgets(self, plan: T) -> T:
-        """A copy of `plan`, a `Plan` or a study's settings, whose budgets include every required one."""
+        """A copy of `plan` that includes each required threat which it has a setting for.
+
+        It may be a `Plan`, a `Threats`, or a study's settings, which are both.
+        """
         changed: Any = plan
         for required in map(Requirement.parse, self.require):
-            if threat := required.threat:
-                setting = BUDGETS[threat.kind]
+            if not (threat := required.threat):
+                continue
+            if threat.kind in TARGETED.values() and not getattr(changed, "named_pairs", True):
+                raise InputError(f"requiring {required.name} needs a source and its target, such as --targets 14:2")
+            setting = BUDGETS.get(threat.norm, "shadows" if threat.norm == "shadow" else "corruptions")
+            if hasattr(changed, setting):
+                wanted = (*getattr(changed, setting), threat.epsilon) if threat.norm in BUDGETS else True
                 with explained():
-                    changed = replace(changed, **{setting: (*getattr(changed, setting), threat.epsilon)})
+                    changed = replace(changed, **{setting: wanted})
         return changed

@@ -12,7 +12,7 @@ from tfp_robust.core.units import budget
 from tfp_robust.report import intervals
 from tfp_robust.report.examined import Examined, unpack
 from tfp_robust.report.results import select
-from tfp_robust.studies.audit import image_rows
+from tfp_robust.studies.audit import image_rows, threat_results
 from tfp_robust.studies.audit.requirements import Requirement
 
 PAPER_BUDGET = 0.1
@@ -49,6 +49,16 @@ class Audit(Examined):
     def risk_coverage(self) -> pd.DataFrame:
         """A row for each model, repeat and coverage."""
         return self.frame("risk_coverage")
+
+    @cached_property
+    def targets(self) -> pd.DataFrame:
+        """A row for each model, repeat, source, target and budget: of `n` images, so many `reached` the target."""
+        return self.frame("targets")
+
+    @cached_property
+    def stickers(self) -> pd.DataFrame:
+        """A row for each model, repeat and class sticker, with the unseen images that it fooled."""
+        return threat_results.with_paths(self.frame("stickers"), self.records)
 
     def class_names(self, record: dict[str, Any]) -> list[str]:
         """The name of each label in one of the records."""
@@ -104,7 +114,8 @@ class Audit(Examined):
         found = []
         for model in self.models:
             for required in map(Requirement.parse, self.settings.get("require", ())):
-                figure = self.accuracy(model, *required.row)
+                measured = len(self.where(model=model, condition=required.row[0]))  # a sticker needs enough images
+                figure = self.accuracy(model, *required.row) if measured else intervals.Estimate(*[np.nan] * 3)
                 compared = figure.low if self.settings["lower_bound"] else figure.value
                 holds = bool(round(compared, 9) >= required.least)  # 57 of 100 images give 56.99999999999999
                 found.append((model, required.name, required.least, *figure, holds, model in self.black_box))

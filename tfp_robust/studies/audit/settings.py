@@ -7,6 +7,7 @@ from tfp_robust.core.options import any_of, names, options
 from tfp_robust.runner.presets import FULL_EFFORT, Table, merge
 from tfp_robust.runner.settings import DirectSettings
 from tfp_robust.studies.audit.requirements import Gate
+from tfp_robust.studies.audit.threat_settings import Threats
 
 AUDITED = (*catalog.PAPER_MODELS, *catalog.BASELINES)
 
@@ -24,7 +25,7 @@ PRESETS: dict[str, Table] = {
 
 
 @options
-class AuditSettings(Gate, DirectSettings):
+class AuditSettings(Gate, Threats, DirectSettings):
     """Which models are audited, and which attacks they meet beside the suite."""
 
     models: Annotated[tuple[str, ...], names(catalog.MODELS, catalog.SOURCE, catalog.CONTROL, every=AUDITED)] = AUDITED

@@ -32,6 +32,9 @@ def _model(audit: Audit, name: str) -> dict[str, Any]:
         "audited": audited,
         "figures": _plain(audit.where(model=name), "dataset", "model"),
         "checks": _plain(select(audit.checks, model=name), "dataset", "model"),
+        "targets": _plain(select(audit.targets, model=name, map=False), "dataset", "model", "map")
+        if len(audit.targets)
+        else [],
         "weakest_class": next(iter(_plain(weakest, "model", "repeat")), None),
     }
 
