@@ -19,6 +19,9 @@ from tfp_robust.evaluation import iou
 SURE = 2.0
 """The standard errors by which a random model must be wrong before an image counts as broken for good."""
 
+CLOSE, CLOSE_CALLS = 6.0, 7
+"""A candidate within so many standard errors of the boundary is shown so many more times before it steers anything."""
+
 BROKEN_FRAME = 0.05
 """The share of right pixels up to which a frame counts as broken."""
 
@@ -140,9 +143,28 @@ class Outcomes:
 
     def _judged_twice(self, attack: str, candidates: Array, threat: Threat, numbers: np.ndarray) -> pd.DataFrame:
         seen = self.judge(candidates, threat, numbers)
-        judged = self.judge(candidates, None, numbers) if self.predictor.varies(self.images) else seen
+        judged = seen
+        if self.predictor.varies(self.images):
+            judged = self.judge(candidates, None, numbers)
+            if attack != "clean" and self.labels.ndim == 1:
+                seen = self._seen_again(seen, candidates)
         rows = judged.join(seen.drop(columns=["image", *REGIONS]).add_prefix("seen_"))
         return rows.assign(attack=attack, norm=threat.norm, epsilon=threat.epsilon)
+
+    def _seen_again(self, seen: pd.DataFrame, candidates: Array) -> pd.DataFrame:
+        """With each close call replaced by the median of several, or else the luckiest candidate would be chosen."""
+        lead, error = self._lead(seen.margin, seen.confidence, seen.variance)
+        close = np.flatnonzero(np.abs(lead) < CLOSE * error)
+        if not len(close):
+            return seen
+        shown, numbers = take(candidates, close), seen.image.to_numpy()[close]
+        calls = pd.concat([self.judge(shown, None, numbers).set_index(close) for _ in range(CLOSE_CALLS)])
+        middle = calls.sort_values("margin", kind="stable").groupby(level=0).nth(CLOSE_CALLS // 2)
+        return pd.concat([seen.drop(index=close), middle]).sort_index()
+
+    def _lead(self, margin: pd.Series, confidence: pd.Series, variance: pd.Series) -> tuple[pd.Series, pd.Series]:
+        """By how much the predicted class leads in probability, and about the standard error of that."""
+        return -confidence * np.expm1(-margin.abs()), np.sqrt(2 * variance / self.draws)
 
     def _predictions(self, changed: Array, labels: np.ndarray) -> dict[str, Any]:
         outputs = self.predictor.predict(changed)
@@ -180,8 +202,8 @@ class Outcomes:
         """Whether each of these rows was seen to reach the threat's goal; or `surely`, by more than the draws' luck."""
         wrong = ~rows.seen_correct.to_numpy()
         if surely and self.labels.ndim == 1 and self.predictor.varies(self.images):
-            lead = -rows.seen_confidence * np.expm1(np.minimum(rows.seen_margin, 0))  # in probability
-            wrong = wrong & (lead > SURE * np.sqrt(2 * rows.seen_variance / self.draws)).to_numpy()
+            lead, error = self._lead(rows.seen_margin, rows.seen_confidence, rows.seen_variance)
+            wrong = wrong & (lead > SURE * error).to_numpy()
         if isinstance(threat.goal, UnderAlarm):
             return wrong & threat.goal.quiet(rows[f"seen_{threat.goal.score}"].to_numpy())
         return wrong
