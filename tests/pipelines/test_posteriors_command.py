@@ -52,6 +52,12 @@ def test_a_lost_record_is_redone_alike_from_the_written_settings(compared, tmp_p
     assert str(rebuild(again.folder)) == str(compared[1])
 
 
+def test_samples_that_would_not_fit_are_refused_before_any_training(tmp_path):
+    with pytest.raises(InputError, match="past 1 GiB"):
+        posteriors.run(out=tmp_path, image_size=8, mlp={"hidden": 512}, hmc={"chains": 16, "samples": 200})
+    assert not list(tmp_path.rglob("model.json"))
+
+
 @pytest.mark.parametrize(
     ("chosen", "message"),
     [

@@ -15,7 +15,7 @@ from tfp_robust.models.network import Network, Trainable
 from tfp_robust.posteriors import convergence
 from tfp_robust.posteriors.chains import Target
 from tfp_robust.posteriors.posterior import Fitted, Posterior, Problem
-from tfp_robust.posteriors.sampled import Logits, Sampled, sample, saved_count, with_ones
+from tfp_robust.posteriors.sampled import Logits, Sampled, sample, with_ones
 
 FISHER_DRAWS = 8
 """Sets of labels that are drawn from the chains' own predictions, to estimate the curvature."""
@@ -107,4 +107,4 @@ class HMC(Posterior):
         return network, facts
 
     def empty(self, build: Callable[[], Trainable], description: Mapping[str, Any]) -> Network:
-        return SampledMLP(self.kind, build(), saved_count(description))
+        return SampledMLP(self.kind, build(), description["samples"])

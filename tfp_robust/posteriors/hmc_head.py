@@ -13,7 +13,7 @@ from tfp_robust.posteriors import convergence
 from tfp_robust.posteriors.chains import Target
 from tfp_robust.posteriors.laplace import Curvature
 from tfp_robust.posteriors.posterior import Fitted, Posterior, Problem
-from tfp_robust.posteriors.sampled import Logits, Sampled, sample, saved_count, with_ones
+from tfp_robust.posteriors.sampled import Logits, Sampled, sample, with_ones
 
 
 def _linear(weights: tf.Tensor, inputs: tf.Tensor) -> tf.Tensor:
@@ -91,4 +91,4 @@ class HMCHead(Posterior):
         return network, start.facts | facts | {"history": start.facts["history"], "prior_precision": precision}
 
     def empty(self, build: Callable[[], Trainable], description: Mapping[str, Any]) -> Network:
-        return SampledLastLayer(self.kind, build(), saved_count(description))
+        return SampledLastLayer(self.kind, build(), description["samples"])

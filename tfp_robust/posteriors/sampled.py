@@ -1,16 +1,20 @@
 """What the two posteriors from HMC share: a network of stacked samples, and the facts of its chains."""
 
 import abc
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from tfp_robust.core.inference import MAX_CHAINS, MAX_SAMPLES, Chains
+from tfp_robust.core.inference import Chains
+from tfp_robust.errors import InputError
 from tfp_robust.models.network import Network, Sample
 from tfp_robust.posteriors.chains import Target, run_chains
 from tfp_robust.posteriors.posterior import Problem
+
+MAX_VALUES = 2**28
+"""The most weights in all of a model's samples together, which is 1 GiB."""
 
 Logits = Callable[[tf.Tensor], tf.Tensor]
 
@@ -28,6 +32,8 @@ class Sampled(Network):
 
     def __init__(self, kind: str, base: Network, count: int, size: int) -> None:
         super().__init__(kind, base.size, base.architecture)
+        if count * size > MAX_VALUES:
+            raise InputError(f"{kind} has {count:,} samples of {size:,} weights, past 1 GiB: keep fewer samples")
         self.count = count
         self.samples, self.held_out = (tf.Variable(tf.zeros([count, size]), trainable=False) for _ in range(2))
         self.built = True
@@ -62,11 +68,6 @@ class Sampled(Network):
         """Take the two halves that `run_chains` gave. The later one predicts."""
         self.held_out.assign(samples[0])
         self.samples.assign(samples[1])
-
-
-def saved_count(description: Mapping[str, Any]) -> int:
-    """How many samples a `model.json` declares, within what the settings allow."""
-    return min(description["samples"], MAX_CHAINS * MAX_SAMPLES)
 
 
 def sample(target: Target, start: np.ndarray, chains: Chains, problem: Problem) -> tuple[np.ndarray, dict[str, Any]]:

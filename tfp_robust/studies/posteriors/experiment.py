@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from tfp_robust.data import Dataset
+from tfp_robust.posteriors.hmc import SampledMLP
 from tfp_robust.runner.jobs import Job, Wanted, by_record
 from tfp_robust.runner.progress import Progress
 from tfp_robust.runner.records import store
@@ -25,8 +26,10 @@ def study(settings: PosteriorSettings, data: Dataset, progress: Progress) -> tup
             folders = [repeat.model_folder(made).name for made in kinds]
             yield Wanted((kind,), kinds, (common, folders, settings.plan(repeat, kind)))
 
-    if any(references(kind).point == "mlp" for kind in settings.models):
-        Repeat(settings, data, 0, progress).build("mlp")  # refuses large images before the other models are trained
+    if "mlp" in settings.models:  # refuse one that is too large, before the other models are trained
+        small = Repeat(settings, data, 0, progress).build("mlp")
+        if "hmc" in settings.models:
+            SampledMLP("hmc", small, settings.hmc.chains * settings.hmc.samples)
     return by_record(settings, data, progress, wanted, judge)
 
 

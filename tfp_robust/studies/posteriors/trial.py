@@ -20,7 +20,7 @@ from tfp_robust.evaluation import Candidates, Outcomes, craft, evaluate
 from tfp_robust.evaluation.calibration import BINS, calibration
 from tfp_robust.evaluation.metrics import alarm_rates
 from tfp_robust.evaluation.retries import TRIES
-from tfp_robust.files import derive_seed
+from tfp_robust.files import derive_seed, digest
 from tfp_robust.perturbations import perturb
 from tfp_robust.posteriors.convergence import evidence
 from tfp_robust.posteriors.sampled import Sampled
@@ -97,7 +97,7 @@ class Trial:
         }
 
     def _stored(self, name: str, make: Callable[[], dict[str, Any]]) -> dict[str, Any]:
-        return self.repeat.stored(f"{self.parts}/{name}-{self.parts[-16:]}.npz", make)
+        return self.repeat.stored(f"{self.parts}/{name}-{digest(self.parts)}.npz", make)  # locks go by the file's name
 
     def _predict(self, images: Any, purpose: str) -> dict[str, np.ndarray]:
         self.deployed.reseed(derive_seed(self.plan.seed, purpose))
