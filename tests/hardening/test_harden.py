@@ -2,6 +2,7 @@
 
 import json
 import zipfile
+from dataclasses import replace
 
 import h5py
 import keras
@@ -22,6 +23,7 @@ from tfp_robust.core.threat import Threat
 from tfp_robust.errors import InputError
 from tfp_robust.models.adversarial import l2_pgd
 from tfp_robust.models.tuning import tunable
+from tfp_robust.runner.own_model import Reader
 from tfp_robust.runner.progress import Progress
 from tfp_robust.runner.settings import resolve
 from tfp_robust.studies.harden import attempts
@@ -98,6 +100,22 @@ def test_the_command_trains_one_network_and_does_not_repeat_itself(tmp_path, cap
         harden.main([*command, "--seed", "1"])
 
 
+@pytest.mark.slow
+def test_one_of_our_models_is_tuned_into_another_of_its_kind(trained, tmp_path):
+    model, _ = trained("bnn-flipout")
+    model.save(tmp_path / "old")
+    settings = resolve(None, HardenSettings, model=tmp_path / "old", against="none", epochs=1, train_images=200)
+    data = settings.load_data(Progress())
+    subject = subject_of(settings.model, settings, data)
+    train = replace(data.train, pixels=data.images_at(data.train, 8)).sample(200, 0)
+    validation = Validation(data.validation, subject.read, settings, 0)
+    attempts.Hardening(subject, train, validation, settings, 0, tmp_path / "checkpoints", Progress()).run()
+    subject.save(tmp_path / "new", {})
+    old, new = model.weights(), models.load(tmp_path / "new").weights()
+    kept = {name for name in old if np.array_equal(old[name], new[name])}
+    assert kept == {name for name in old if "moving" in name or "untransformed_scale" in name}
+
+
 def hardening(digits, folder, **options):
     settings = resolve(None, HardenSettings, **SMALL | options)
     subject = subject_of(None, settings, digits)
@@ -159,13 +177,13 @@ def test_a_model_that_cannot_learn_is_not_handed_over(tmp_path):
         (COLLAPSED, None, "collapsed"),
         ((40, 30, 32), (98, 0), "collapsed"),
         (OVERFITTED, None, "overfitted"),
+        ((90, 30, 70), None, None),
         ((90, 3, 8), None, "weak"),
         (GOOD, (90, 61), "weak"),
     ],
 )
 def test_each_fault_is_named(found, before, kind, digits):
-    validation = Validation.__new__(Validation)
-    validation._chance = 10
+    validation = Validation(digits.validation, Reader(digits, (8, 8, 3)), HardenSettings(), 0)
     start = before and Scores(before[0], {"t": before[1]}, {})
     fault = validation.fault(Scores(found[0], {"t": found[1]}, {"t": found[2]}), start)
     assert (fault and fault.kind) == kind

@@ -66,7 +66,10 @@ class CertifyReport(Examined):
     def document(self) -> Document:
         sections: Outline = {
             "Findings": [*_findings(self), _table(self), _figure(self)],
-            "Checks": [f"{line.strip()}." for line in next(checks.evidence(self)).splitlines()[1:]],
+            "Checks": [
+                f"{checks.TITLES.get(check['check'], check['check'])} ({check['status']}): {check['evidence']}."
+                for check in self.records[0]["checks"]
+            ],
             "What was certified": audited(self),
             "Set-up": set_up(self, _method(self)),
         }

@@ -1,5 +1,6 @@
 """The results of hardening, and the outline of their report."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -78,9 +79,8 @@ class HardenReport(Examined):
             "Set-up": set_up(self, [stated_method(self, ""), "An attack can only overstate robustness."]),
         }
         document = assemble(self, f"Hardening: {self.title}", sections, history=self.history)
-        footer = (
-            document.footer if "before" in self.models else [p.removesuffix(" --model FILE") for p in document.footer]
-        )
+        original = " --model FILE" if "before" in self.models else ""  # a run takes one model at most, and shows two
+        footer = [re.sub("( --model FILE)+$", original, part) for part in document.footer]
         return replace(document, footer=[f"The [whole audit]({self.after['audit']}/README.md) has more.", *footer])
 
     def __str__(self) -> str:

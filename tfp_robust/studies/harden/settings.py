@@ -164,11 +164,6 @@ class HardenSettings(OneModelSettings):
         with progress.job(f"Reading {self.dataset}") as update:
             return load(self.dataset, self.data, size=self.size, progress=update)
 
-    def check(self) -> None:
-        super().check()
-        if self.model and not self.model.exists():
-            raise InputError(f"{self.model}: No such file or directory")
-
     def check_subject(self, *, new: bool) -> None:
         """Refuse the settings that do not go with a `new` network, or with a user's model."""
         if not new and (self.head != "plain" or self.architecture != type(self).architecture):

@@ -57,6 +57,8 @@ def subject_of(given: Any, settings: HardenSettings, data: Dataset) -> Subject:
     if not isinstance(given, str | Path):
         return _keras_object(given, settings, data, pool)
     path = Path(given).expanduser()
+    if not path.exists():
+        raise InputError(f"{path}: No such file or directory")
     if (path / "model.json").exists():
         return _ours(path, settings, data, pool)
     if not keras_file.recognizes(path) or path.suffix in (".pt", ".pth"):

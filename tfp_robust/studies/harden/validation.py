@@ -30,7 +30,12 @@ KEPT_SKILL = 0.5
 """The share of its skill on clean images that a fine-tuned model must keep."""
 
 OVERFIT_GAP = 20.0
-"""Points by which accuracy under the attack of training must exceed the worst case, besides being twice as high."""
+"""Points by which accuracy under the attack of training must exceed the worst case, besides being thrice as high.
+
+On few images the gap must also be `STANDARD_ERRORS` wide.
+"""
+
+STANDARD_ERRORS = 3
 
 LEAST_WORST_CASE = 5.0
 
@@ -88,8 +93,9 @@ class Validation:
 
     @property
     def error(self) -> float:
-        """About the standard error of an accuracy under attack, in points."""
-        return 50 / self.attacked**0.5
+        """The most that the standard error of a balanced accuracy under attack can be, in points."""
+        counts = np.unique(self.labels[: self.attacked], return_counts=True)[1]
+        return 50 * float(np.sqrt(np.sum(1 / counts))) / len(counts)
 
     def scores(self, model: Predictor, examples: Examples | None = None) -> Scores:
         """Those of the model as it is now. The `examples` of its training give `Scores.own`."""
@@ -120,7 +126,8 @@ class Validation:
         if usual < least:
             return Fault("collapsed", f"it collapsed to {usual:.0f} % right, where guessing gets {self._chance:.0f} %")
         for name, own in found.own.items():
-            if own - (worst := found.worst[name]) > max(OVERFIT_GAP, own / 2):
+            worst = found.worst[name]
+            if own > 3 * worst and own - worst > max(OVERFIT_GAP, STANDARD_ERRORS * self.error):
                 evidence = f"{own:.0f} % right under that attack at {name}, and {worst:.0f} % in the worst case"
                 return Fault("overfitted", f"it overfitted to its own attack, with {evidence}")
         for name, worst in found.worst.items():
