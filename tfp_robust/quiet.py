@@ -9,6 +9,7 @@ from functools import cache
 from glob import glob
 from importlib import import_module
 from types import ModuleType
+from typing import Literal
 
 NVIDIA_FILES = ("/dev/nvidia[0-9]*", "/usr/lib/wsl/lib/libcuda.so*")
 """What NVIDIA's driver shows of a GPU, on Linux and under Windows's WSL."""
@@ -42,6 +43,13 @@ def import_tensorflow_quietly() -> ModuleType:
     return tf
 
 
+def threads(kind: Literal["intra", "inter"] = "intra") -> int:
+    """How many TensorFlow has within one operation, or for running several: as the user has set, or one for each core."""
+    chosen = getattr(import_module("tensorflow").config.threading, f"get_{kind}_op_parallelism_threads")()
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return chosen or int(os.getenv(f"TF_NUM_{kind.upper()}OP_THREADS") or 0) or cores or 1
+
+
 def prepare_devices() -> None:
     """Turn TF32 off, let GPU memory grow, and warn once of a GPU that TensorFlow cannot use. Safe to call again.
 
@@ -49,6 +57,9 @@ def prepare_devices() -> None:
     """
     config = import_module("tensorflow").config
     config.experimental.enable_tensor_float_32_execution(False)
+    if threads("inter") == 1 and not os.getenv("TF_NUM_INTEROP_THREADS"):  # a model that runs eagerly holds one
+        with suppress(RuntimeError):  # TensorFlow has started
+            config.threading.set_inter_op_parallelism_threads(2)
     gpus = config.list_physical_devices("GPU")
     for gpu in gpus:
         with suppress(RuntimeError, ValueError):  # the caller has already used the GPU, or has set its memory limit

@@ -1,6 +1,5 @@
 """Predictors that are made of an outside model's calls, or of another predictor's logits."""
 
-import os
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
@@ -11,6 +10,7 @@ import tensorflow as tf
 from tfp_robust.core.arrays import Array, batches
 from tfp_robust.core.predictor import Facts, Predictor, log_mean_probability
 from tfp_robust.errors import InputError
+from tfp_robust.quiet import threads
 
 Logits = Callable[[tf.Tensor], tf.Tensor]
 """One call of a model: from images in [0, 1] to `[draws, batch, ..., classes]`."""
@@ -49,7 +49,7 @@ def from_calls(
         search: one call of the cheaper copy that attacks search on.
         reseed: sets the noise of a model that runs eagerly.
     """
-    if not graph and _threads() == 1:  # a compiled model inside `py_function` would wait for that thread for ever
+    if not graph and threads("inter") == 1:  # a compiled model inside `py_function` would wait for that thread for ever
         raise InputError("auditing a callable needs two of TensorFlow's threads: set TF_NUM_INTEROP_THREADS=2")
     draws, _, *answer = logits(tf.constant(images[:1])).shape
 
@@ -72,12 +72,6 @@ def from_calls(
         return like(sampler(logits, calls), redraw=redraw, search=like(sampler(search, calls)) if search else None)
 
     return make(1, make if random and redraws and draws == 1 else None)
-
-
-def _threads() -> int | None:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    chosen = tf.config.threading.get_inter_op_parallelism_threads() or int(os.getenv("TF_NUM_INTEROP_THREADS", 0))
-    return chosen or cores
 
 
 def rearranged(predictor: Predictor, order: np.ndarray, facts: Facts, varies: bool | None) -> Predictor:

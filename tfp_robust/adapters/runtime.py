@@ -1,7 +1,6 @@
 """The runtime of an ONNX or TFLite file, as a function from float32 batches of any size to real scores."""
 
 import math
-import os
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -10,11 +9,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
 
 from tfp_robust.adapters.interface import SCORES
 from tfp_robust.adapters.twin.graph import Grid
 from tfp_robust.errors import InputError
+from tfp_robust.quiet import threads
 
 MOST_WORKERS = 8
 """Each needs memory for its own feature maps, and in LiteRT for its own copy of the weights."""
@@ -80,9 +79,7 @@ def _by_image(result: np.ndarray, count: int) -> np.ndarray:
 @cache
 def _workers() -> int:
     """As many as TensorFlow has threads for one operation."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    chosen = tf.config.threading.get_intra_op_parallelism_threads() or int(os.getenv("TF_NUM_INTRAOP_THREADS", 0))
-    return min(chosen or cores or 1, MOST_WORKERS)
+    return min(threads(), MOST_WORKERS)
 
 
 @cache

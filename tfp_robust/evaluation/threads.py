@@ -1,6 +1,5 @@
 """Tasks side by side. Small batches and tracing leave a core idle, which a second task can use."""
 
-import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
@@ -9,6 +8,7 @@ from typing import TypeVar
 
 import tensorflow as tf
 
+from tfp_robust import quiet
 from tfp_robust.core.arrays import Array
 from tfp_robust.core.predictor import Predictor
 
@@ -22,8 +22,7 @@ def thread_count(model: Predictor, images: Array) -> int:
     """How many tasks may call forks of `model` at once: one, unless it is compiled, repeatable and on several CPUs."""
     if model.eager or tf.config.list_logical_devices("GPU") or not model.follows_seed(images):
         return 1
-    chosen = tf.config.threading.get_intra_op_parallelism_threads() or int(os.getenv("TF_NUM_INTRAOP_THREADS") or 0)
-    return min(chosen or os.cpu_count() or 1, MOST_THREADS)
+    return min(quiet.threads(), MOST_THREADS)
 
 
 def in_order(

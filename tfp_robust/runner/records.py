@@ -81,7 +81,7 @@ def environment() -> dict[str, Any]:
         | {library: version(library) for library in LIBRARIES},
         "system": f"{platform.system()} {platform.machine()}",
         "cpus": os.cpu_count(),
-        "threads": int(os.getenv("TF_NUM_INTRAOP_THREADS") or 0) or os.cpu_count(),
+        "threads": quiet.threads(),
         "gpus": len(tf.config.list_physical_devices("GPU")),
         "device": quiet.device(),
     }
