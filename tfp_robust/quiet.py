@@ -44,7 +44,7 @@ def import_tensorflow_quietly() -> ModuleType:
 
 
 def threads(kind: Literal["intra", "inter"] = "intra") -> int:
-    """How many TensorFlow has within one operation, or for running several: as the user has set, or one for each core."""
+    """How many TensorFlow has within one operation, or for running several: as the user has set, or one a core."""
     chosen = getattr(import_module("tensorflow").config.threading, f"get_{kind}_op_parallelism_threads")()
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     return chosen or int(os.getenv(f"TF_NUM_{kind.upper()}OP_THREADS") or 0) or cores or 1
