@@ -34,6 +34,7 @@ SWAG = Inference("tfp_robust.posteriors.swag:SWAG", bayesian=True, settings=("sw
 SGHMC = Inference("tfp_robust.posteriors.sghmc:SGHMC", bayesian=True, settings=("sghmc",))
 HMC_HEAD = Inference("tfp_robust.posteriors.hmc_head:HMCHead", bayesian=True, settings=("hmc_head",))
 HMC = Inference("tfp_robust.posteriors.hmc:HMC", bayesian=True, settings=("hmc",))
+MODE = Inference("tfp_robust.posteriors.mode:Mode")
 SWA = Inference("tfp_robust.posteriors.swag:SWA", settings=SWAG.settings)
 SGD = Inference("tfp_robust.posteriors.sghmc:SGD", settings=SGHMC.settings)
 
@@ -133,7 +134,7 @@ POSTERIORS = {
     "swag": Model("Posterior", "SWAG", "#009E73", posterior=SWAG, starts_from=SOURCE, has_twin=False),
     "sghmc": Model("Posterior", "SGHMC", "#332288", posterior=SGHMC, has_twin=False),
 }
-_MLP = Model(MLP, "MLP", "#000000", network="mlp:MLP", has_twin=False)
+_MLP = Model(MLP, "MLP", "#000000", posterior=MODE, network="mlp:MLP", has_twin=False)
 _MLP_ENSEMBLE = replace(ENSEMBLE, settings=("mlp_members",))
 MLP_MODELS = {
     "mlp": _MLP,

@@ -31,6 +31,7 @@ def record(model, *, clean=95, worst=20, fgsm=30, caught=2, agreement=0.5, ece=0
     return {
         "model": model,
         "repeat": 0,
+        "draws": 12 if model == "swag" else 3,
         "rows": rows,
         "checks": [{"check": "Convergence", "status": "pass" if converged else "fail", "images": None}],
         "alarm": [{"score": "entropy", "positives": (clean - worst) * IMAGES // 100, "detection": caught}],
@@ -63,6 +64,7 @@ def said(point=(), **swag):
         ({}, "No clear gain at ε = 8/255"),
         ({"worst": 20.25}, "none clearly beats the point estimate, and the largest gain is that of SWAG (+0.2 ["),
         ({"worst": 30}, "Over one of the two at ε = 8/255: in points of worst-case accuracy, the point estimate is"),
+        ({"worst": 60}, "SWAG has 12 draws against 3 members."),
         ({"worst": 60}, "Yes at ε = 8/255"),
         ({"worst": 60}, "the ensemble is beaten by SWAG (+20.0 ["),
         ({"worst": 60, "clean": 70}, "Only at a cost in clean accuracy"),

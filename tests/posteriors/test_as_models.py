@@ -67,6 +67,13 @@ def test_swa_is_the_mean_that_swag_draws_about(repeat):
 
 
 @pytest.mark.slow
+def test_the_point_estimate_has_no_weights_where_only_the_prior_pulls(repeat):
+    """The digits are grey, so at the mode a pixel's three colours have the same weight."""
+    kernel = repeat.model("mlp").weights()["hidden/kernel"].reshape(64, 3, -1)
+    assert kernel.std(axis=1).max() < 0.02 * np.abs(kernel).max()
+
+
+@pytest.mark.slow
 def test_short_chains_are_marked_wherever_the_model_is_used(repeat, capsys):
     model = Repeat(repeat.settings, repeat.data, 0, Progress()).model("hmc")
     assert not model.facts["convergence"]["converged"]

@@ -34,4 +34,7 @@ class DeepEnsemble(OfNetworks):
         epochs = zip(*(member.facts["history"] for member in problem.starts), strict=True)
         history = [pd.DataFrame(epoch).agg(_ACROSS_MEMBERS).to_dict() for epoch in epochs]
         network = Ensemble(self.kind, [member.network for member in problem.starts])
-        return network, problem.starts[0].facts | {"history": history}
+        facts = problem.starts[0].facts | {"history": history}
+        if "cpu_seconds" in facts:
+            facts["cpu_seconds"] = sum(member.facts["cpu_seconds"] for member in problem.starts)
+        return network, facts

@@ -74,8 +74,16 @@ def robustness(results: Posteriors) -> Iterator[str]:
         yield (
             f"{verdict[most]} at ε = {budget(epsilon)}: in points of worst-case accuracy, "
             f"{_beaten(results, point, 'the point estimate')}; {_beaten(results, ensemble, 'the ensemble')}."
+            + "".join(_unequal(results, kind) for kind in _above(ensemble))
         )
         yield from _exact(results, epsilon, point)
+
+
+def _unequal(results: Posteriors, kind: str) -> str:
+    """A sentence, if the posterior predicts with more draws than the ensemble that it beats."""
+    draws = {record["model"]: record["draws"] for record in results.records}
+    own, members = draws[kind], draws[references(kind).ensemble]
+    return f" {results.models[kind].name} has {own} draws against {members} members." if own > members else ""
 
 
 def _exact(results: Posteriors, epsilon: float, gains: Estimates) -> Iterator[str]:

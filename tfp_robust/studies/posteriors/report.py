@@ -7,7 +7,7 @@ from tfp_robust.core.units import budget
 from tfp_robust.report import checks
 from tfp_robust.report.by_model import marked
 from tfp_robust.report.document import Document, Outline
-from tfp_robust.report.outline import assemble, for_terminal, set_up, stated_method
+from tfp_robust.report.outline import TRIAL, assemble, for_terminal, set_up, stated_method
 from tfp_robust.studies.posteriors import figures, tables
 from tfp_robust.studies.posteriors.answers import answers, left_out
 from tfp_robust.studies.posteriors.results import Posteriors
@@ -41,6 +41,8 @@ class PosteriorsReport(Posteriors):
 
 
 def _scope(results: Posteriors) -> Iterator[str]:
+    if results.settings.get("preset") == "quick":
+        yield TRIAL
     covered = "the choice of images alone, since each model was trained once"
     if results.repeats > 1:
         covered = f"the images and the {results.repeats} trainings"
