@@ -13,6 +13,7 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -88,10 +89,15 @@ def exhaustive(model: Predictor, image: np.ndarray, label: int, side: int) -> bo
     return True
 
 
+def _without_reflections(transform: Callable[..., Any]) -> Callable[..., Any]:
+    """ART 1.20 fills the space around a shrunken patch with its mirror images, so that patches cover all the image."""
+    return lambda **arguments: transform(**(arguments | {"fill_mode": "CONSTANT"}))
+
+
 def by_art(model: Predictor, images: np.ndarray, labels: np.ndarray, side: int) -> np.ndarray:
     """ART's untargeted patch (Brown et al., 2017), made on these very images and then tried at many random places.
 
-    It is one round patch for all images. Resampling spreads it over a pixel more than `side`, which is let pass.
+    It is one round patch for all images. Resampling spreads it up to two pixels past `side`, which is let pass.
     """
     np.random.seed(0)  # noqa: NPY002, since ART draws from there
     tf.random.set_seed(0)
@@ -110,8 +116,13 @@ def by_art(model: Predictor, images: np.ndarray, labels: np.ndarray, side: int) 
         targeted=False,
         verbose=False,
     )
-    attack.generate(images, np.eye(classes, dtype=np.float32)[labels])
-    tried = [images, *(attack.apply_patch(images, scale).clip(0, 1) for _ in range(ART_PLACEMENTS))]
+    with mock.patch.object(
+        tf.raw_ops, "ImageProjectiveTransformV3", _without_reflections(tf.raw_ops.ImageProjectiveTransformV3)
+    ):
+        attack.generate(images, np.eye(classes, dtype=np.float32)[labels])
+        tried = [images, *(attack.apply_patch(images, scale).clip(0, 1) for _ in range(ART_PLACEMENTS))]
+    for changed in tried:
+        Threat(norm="patch", epsilon=side + 2).check(changed, images)
     return np.all([model.predict(changed)["label"] == labels for changed in tried], axis=0)
 
 
@@ -123,7 +134,7 @@ def compare(name: str, images: np.ndarray, labels: np.ndarray, side: int, folder
     def path(attack: str, *inputs: np.ndarray) -> Path:
         return folder / f"{name}-{attack}-{digest(trained.fingerprint, digest_arrays(*inputs), side)}.npz"
 
-    found = {"ours": timed(partial(ours, model, images, labels, side))}
+    found = {"ours": timed(partial(ours, trained.predictor(), images, labels, side))}
     each = [
         kept(path("exhaustive", image, np.array([label])), partial(exhaustive, model, image, label, side))
         for image, label in zip(images, labels, strict=True)
@@ -141,6 +152,8 @@ def compare(name: str, images: np.ndarray, labels: np.ndarray, side: int, folder
     }
     for attack, result in found.items():
         row |= {attack: 100 * result["right"].mean(), f"{attack}_cpu_seconds": float(result["seconds"])}
+    whole = [one["seconds"] for one in each if one["right"]]  # these ran every step at every place
+    row["exhaustive_cpu_seconds_if_never_stopped"] = len(labels) * np.mean(whole) if whole else np.nan
     return row | {"broken_only_by_exhaustive": np.sum(found["ours"]["right"] & ~found["exhaustive"]["right"])}
 
 

@@ -12,6 +12,7 @@ from tfp_robust.attacks.shadow import ShadowByQueries
 from tfp_robust.attacks.suite import FEW_DRAWS
 from tfp_robust.attacks.trials import Rounds, Search
 from tfp_robust.core.attack import Attack
+from tfp_robust.core.goals import Targeted
 from tfp_robust.core.plan import Plan
 from tfp_robust.core.predictor import Predictor
 from tfp_robust.core.threat import Threat
@@ -24,6 +25,11 @@ GRADIENT_ROUNDS: Rounds = [(96, 1), (24, 3), (6, 6), (2, 12)]
 QUERY_OPENING: Sequence[Rounds] = ([(12, 1), (1, 12)], [(16, 1), (4, 5), (1, 30)])
 QUERY_ROUNDS: Rounds = [(48, 1), (6, 8), (2, 24)]
 """The first two generations, and each later one. They were chosen on GTSRB's validation images."""
+
+TARGET_OPENING: Sequence[Rounds] = ([(1, 20)], [(8, 3), (2, 8), (1, 30)])
+LONG_ROUNDS: Rounds = [(16, 3), (4, 10), (1, 50)]
+SMALL_SIDE = 3
+"""Under a target, or in a patch past this side, the content needs more steps. Every other generation then has them."""
 
 FEWEST_GENERATIONS, STEPS_FOR_A_GENERATION = 6, 8
 
@@ -63,8 +69,8 @@ class PhysicalStage:
     images: Literal["unbroken", "nearest", "broken"]
 
 
-def physical_suite(norm: str, plan: Plan, *, gradients: bool, thorough: bool) -> Iterator[PhysicalStage]:
-    """The stages for each budget of a patch or a shadow.
+def physical_suite(threat: Threat, plan: Plan, *, gradients: bool, thorough: bool) -> Iterator[PhysicalStage]:
+    """The stages for one budget of a patch or a shadow.
 
     A `thorough` suite follows one whose checks raised a doubt. It searches in float32, and drops no image early.
     """
@@ -75,10 +81,15 @@ def physical_suite(norm: str, plan: Plan, *, gradients: bool, thorough: bool) ->
         later = queries // sum(kept * steps for kept, steps in QUERY_ROUNDS)
         return TrialAttack(search, [*QUERY_OPENING, *[QUERY_ROUNDS] * later], 2 * reach, thorough)
 
-    if norm == "shadow":
+    if threat.norm == "shadow":
         main = TrialAttack(ShadowByQueries, [*QUERY_OPENING, *[QUERY_ROUNDS] * 2 * count], 2 * reach, thorough)
     elif gradients:
-        main = TrialAttack(PatchByGradients, [*GRADIENT_OPENING, *[GRADIENT_ROUNDS] * count], reach, thorough)
+        targeted = isinstance(threat.goal, Targeted)
+        later = [GRADIENT_ROUNDS] * count
+        if targeted or threat.epsilon > SMALL_SIDE:
+            later = [LONG_ROUNDS, GRADIENT_ROUNDS] * (count // 2 + 1)
+        opening = TARGET_OPENING if targeted else GRADIENT_OPENING
+        main = TrialAttack(PatchByGradients, [*opening, *later], reach, thorough)
     else:
         main = by_queries(PatchByQueries, plan.most_queries)
     if not thorough:  # an error left over from a smaller budget is an unsure one, and would flatter an alarm

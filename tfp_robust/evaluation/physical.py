@@ -36,7 +36,7 @@ def run_physical(outcomes: Outcomes, model: Predictor, threats: Sequence[Threat]
     def run(plan: Plan, *, thorough: bool) -> None:
         seen = model.with_draws(plan.gradient_draws)
         for threat in threats:
-            for stage in physical_suite(norm, plan, gradients=model.facts.gradients, thorough=thorough):
+            for stage in physical_suite(threat, plan, gradients=model.facts.gradients, thorough=thorough):
                 own_seed = derive_seed(seed, norm, threat.epsilon, stage.name, thorough)
                 _run_stage(outcomes, stage, seen, threat, own_seed)
 

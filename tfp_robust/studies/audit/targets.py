@@ -14,8 +14,11 @@ from tfp_robust.data.signs import SIGNS
 from tfp_robust.errors import InputError
 from tfp_robust.studies.audit.threat_settings import Threats
 
-MAP_ATTEMPTS = 4000
-"""About the most pairs of an image and a target in the map. Each class has at least one image in it."""
+MAP_ATTEMPTS, ATTEMPTS_PER_IMAGE = 2000, 8
+"""The map has about so many pairs of an image and a target, or so many for each image of the audit if that is more.
+
+Each class has at least one image in it.
+"""
 
 WHOLE_MAP, PART_OF_MAP = 50, 20
 """Up to the first number of classes, the map has them all. Past it, it has so many of those with the most images."""
@@ -104,7 +107,8 @@ def map_attempts(scope: Scope, labels: np.ndarray, most: int) -> pd.DataFrame:
     targets = np.arange(len(scope.names)) if len(scope.names) <= WHOLE_MAP else np.sort(commonest(labels, PART_OF_MAP))
     images = pd.DataFrame({"image": np.arange(len(labels)), "source": labels})
     images = images[images.source.isin(targets)]
-    count = max(min(MAP_ATTEMPTS // max(len(targets) - 1, 1), most), images.source.nunique())
+    attempts = max(MAP_ATTEMPTS, ATTEMPTS_PER_IMAGE * most)
+    count = max(min(attempts // max(len(targets) - 1, 1), most), images.source.nunique())
     in_turn = np.argsort(images.groupby("source").cumcount().to_numpy(), kind="stable")
     rows = pd.DataFrame({"target": targets}).merge(images.iloc[in_turn[:count]], how="cross")
     return rows[rows.source != rows.target].reset_index(drop=True)
