@@ -55,6 +55,12 @@ PRESETS: dict[str, Table] = {
     "full": FULL_EFFORT | {"members": 4, "attack_draws": [1, 3, 10, 30]},
 }
 
+CPU_CUTS: dict[str, Table] = {
+    "planesnet": {"training": {"epochs": 10}},
+    "gtsrb": {"training": {"epochs": 6}, "models": ["fbnn-bbb", "vi-exact-wide", *catalog.POSTERIORS]},
+}
+"""What else the preset `cpu` gives up, since a repeat has over a dozen trainings."""
+
 
 def _with_references(kinds: tuple[str, ...]) -> tuple[str, ...]:
     if not any(catalog.model(kind).bayesian for kind in kinds):
@@ -85,6 +91,8 @@ class PosteriorSettings(DirectSettings):
     def defaults(cls, dataset: str, preset: str) -> Table:
         common = {"models": COMPARED, "epsilons": ["1/255", "2/255", "4/255", "8/255"], "l2_epsilons": []}
         table = merge(super().defaults(dataset, preset), common, PRESETS[preset])
+        if preset == "cpu":
+            table = merge(table, CPU_CUTS.get(dataset, {}))
         if dataset == "gtsrb":  # a few dozen images of each class are too few for the small network
             table["models"] = [kind for kind in table["models"] if kind in OF_VGG]
         return table
