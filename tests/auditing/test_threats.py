@@ -169,3 +169,19 @@ def test_a_grey_model_that_is_random_or_has_no_gradients_meets_them_all(kind, sh
     for condition in ("worst-case-patch", "worst-case-targeted-patch"):
         assert result.accuracy("model", condition, 1).value == pytest.approx(100 * 12 / 14)
     assert result.accuracy("model", "worst-case-shadow", 0.57).value == 50
+
+
+@pytest.mark.slow
+def test_a_studys_own_models_meet_the_threats(tiny_config, tmp_path):
+    short = {
+        "epsilons": 0.1,
+        "l2_epsilons": "none",
+        "steps": 2,
+        "queries": 4,
+        "attacks": "none",
+        "perturbations": "none",
+    }
+    result = audit.run(tiny_config, out=tmp_path, models="cnn", patch_sizes=2, targets="3:8", **short)
+    assert set(result.targets.model) == set(result.stickers.model) == {"cnn", "cnn-control"}
+    assert (result.targets.n == 12).all()
+    assert "Beside CNN control" in (result.folder / "README.md").read_text()
