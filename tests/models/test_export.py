@@ -1,9 +1,11 @@
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pytest
 import tensorflow as tf
 
+import tfp_robust
 from pipelines import export
 from tfp_robust import models
 from tfp_robust.core.predictor import summarize
@@ -103,3 +105,18 @@ def test_a_deterministic_export_converts_to_tflite_with_builtin_operations(expor
     answer = interpreter.get_signature_runner("serving_default")(images=to_unit(digits.validation.images))
     np.testing.assert_allclose(answer["probabilities"], np.load(exports / "cnn/served.npz")["probabilities"], atol=1e-4)
     assert len(interpreter.get_input_details()) == 1
+
+
+def test_a_users_model_converts_to_tflite_too_and_is_not_blamed_for_a_bad_folder(tmp_path):
+    import keras
+
+    model = keras.Sequential([keras.Input((4, 4, 3)), keras.layers.Flatten(), keras.layers.Dense(3, "softmax")])
+    images = np.random.default_rng(0).random((20, 4, 4, 3), np.float32)
+    expected = model(images).numpy()
+    write = partial(tfp_robust.export, model, images=images, labels=expected.argmax(axis=1), trust_feeding=True)
+    content = tf.lite.TFLiteConverter.from_saved_model(str(write(folder=tmp_path))).convert()
+    with pytest.raises(InputError, match=r"^cannot export to"):
+        write(folder=tmp_path / "1/saved_model.pb")
+    interpreter = pytest.importorskip("ai_edge_litert.interpreter").Interpreter(model_content=content)
+    answer = interpreter.get_signature_runner("serving_default")(images=images)
+    np.testing.assert_allclose(answer["probabilities"], expected, atol=1e-5)

@@ -49,7 +49,10 @@ def export(
             classes = predictor.facts.classes or list(map(str, range(outputs["probabilities"].shape[1])))
             card = {"model": default_name(model), "classes": classes, "wrapped": True, **defenses_of(model)}
             random = bool(deployed.facts.random) or deployed.varies(pictures)
-            return exporting.write(deployed.sample, pictures.shape[1:], alarm, card, folder, random=random)
+            try:
+                return exporting.write(deployed.sample, pictures.shape[1:], alarm, card, folder, random=random)
+            except OSError as error:  # no fault of the model's
+                raise InputError(f"cannot export to {folder}: {error}") from None
 
 
 @contextmanager

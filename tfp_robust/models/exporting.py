@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import tensorflow as tf
+from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
 from tfp_robust.core.predictor import summarize
 from tfp_robust.errors import InputError
@@ -71,8 +72,21 @@ def write_answers(
                 tf.saved_model.save(module, str(scratch), signatures=signatures)
             except tf.errors.OpError as error:
                 raise OSError(f"cannot write {target}: {error.message}") from None
+            if not random:
+                _drop_shape_checks(scratch / "saved_model.pb")
             write_json(scratch / CARD, {"format": FORMAT, **card})
     return target
+
+
+def _drop_shape_checks(path: Path) -> None:
+    """TFLite lacks `EnsureShape`, which adapters, defenses and users' models hold. The signatures fix the shapes."""
+    saved = SavedModel.FromString(path.read_bytes())
+    for function in saved.meta_graphs[0].graph_def.library.function:
+        for node in function.node_def:
+            if node.op == "EnsureShape":
+                node.op = "Identity"
+                del node.attr["shape"]
+    path.write_bytes(saved.SerializeToString(deterministic=True))
 
 
 def _signatures(answer: Answer, shape: tuple[int, ...], random: bool) -> dict[str, Any]:
