@@ -109,6 +109,13 @@ def test_a_name_that_gives_no_model_is_explained(name, message, write):
         open_model(name)
 
 
+@pytest.mark.parametrize("code", ["raise SystemExit(0)", "def build(): raise SystemExit(0)"])
+def test_a_module_that_exits_cannot_pass_the_gate(code, write):
+    write(code)
+    with pytest.raises(InputError, match="exits"):
+        open_model("mine:build")
+
+
 def test_a_list_is_the_mean_probability_of_members_with_their_own_feeding_and_order(linear):
     def other(images):
         return 0.5 * linear(images / 255)[:, ::-1]
