@@ -18,7 +18,11 @@ from strength.outside import attacks_on
 from strength.subjects import ROOT, Subject, subjects
 
 import tfp_robust
+from tfp_robust.adapters.feed import Feed
+from tfp_robust.adapters.opening import open_model
+from tfp_robust.adapters.target import as_predictor
 from tfp_robust.core.cache import cache_folder
+from tfp_robust.core.plan import Plan
 from tfp_robust.core.threat import Threat
 from tfp_robust.evaluation import evaluate
 from tfp_robust.files import derive_seed, digest, digest_arrays, read_arrays, write_arrays
@@ -28,7 +32,6 @@ from tfp_robust.studies.benchmark.pytorch import to_numpy, to_torch
 # For a random model:
 CHOOSINGS = 10  # predictions that choose among an image's candidates
 JUDGINGS = 50  # further ones that count
-AUDITS = 3  # an audit keeps no images and judges them once, so it is repeated whole, from other seeds
 
 
 def kept(path: Path, make: Callable[[], np.ndarray]) -> np.ndarray:
@@ -72,19 +75,33 @@ def estimate(column: str, right: np.ndarray) -> dict[str, float]:
     return {column: 100 * right.mean(), f"{column}_error": 100 * np.sqrt(variance) / count}
 
 
+def ours(subject: Subject) -> tuple[list[np.ndarray], bool]:
+    """For each threat, whether each image stays right, `[judgings, n]`; and whether the checks passed.
+
+    An audit counts one prediction of a random model. So there its evaluation is run directly, and the candidates
+    that it chose are counted as often as the outside ones.
+    """
+    (linf, l2), images, labels = subject.threats, subject.images, subject.labels
+    if not subject.random:
+        budgets = {"epsilons": [linf.epsilon], "l2_epsilons": [l2.epsilon], "perturbations": []}
+        audit = tfp_robust.audit(subject.model, images, labels, name=subject.name, **budgets)
+        return [survivors_of(audit, threat)[None] for threat in subject.threats], audit.trusted
+    model = as_predictor(open_model(subject.model), images, labels, Feed())
+    outcomes = evaluate(model, images, labels, subject.threats, plan=Plan(), keep=subject.threats)
+    right = [
+        np.stack([outcomes.judge(outcomes.kept(threat), threat).correct for _ in range(JUDGINGS)])
+        for threat in subject.threats
+    ]
+    return right, all(check["status"] != "fail" for check in outcomes.checks)
+
+
 def compare(subject: Subject, folder: Path) -> Iterator[dict[str, Any]]:
     """The table's row for each of the subject's threats."""
-    linf, l2 = subject.threats
-    budgets = {"epsilons": [linf.epsilon], "l2_epsilons": [l2.epsilon], "perturbations": []}
-    audits = [
-        tfp_robust.audit(subject.model, subject.images, subject.labels, name=subject.name, seed=seed, **budgets)
-        for seed in range(AUDITS if subject.random else 1)
-    ]
-    for threat in subject.threats:
+    found, trusted = ours(subject)
+    for threat, right in zip(subject.threats, found, strict=True):
         row = {"model": subject.name, "norm": threat.norm, "epsilon": threat.epsilon, "n": len(subject.labels)}
         row["clean"] = 100 * judged(subject, threat, subject.images[None]).mean()
-        row |= estimate("ours", np.stack([survivors_of(audit, threat) for audit in audits]))
-        row["trusted"] = all(audit.trusted for audit in audits)
+        row |= estimate("ours", right) | {"trusted": trusted}
         for column in attacks_on(subject.random):
             row |= estimate(column, outside(subject, threat, column, folder))
         yield row
