@@ -34,6 +34,6 @@ def blamed_on(what: str, advice: str = "") -> Iterator[None]:
         yield
     except (InputError, MemoryError):
         raise
-    except Exception as error:
+    except (Exception, SystemExit) as error:  # an exit with 0 would pass a gate
         reason = textwrap.shorten(re.sub(r"\x1b\[\d+m", "", str(error)), 240, placeholder=" ...")
         raise InputError(f"{what} ({type(error).__name__}: {reason}){advice}") from error

@@ -1,5 +1,6 @@
 """Several models in one audit."""
 
+import sys
 from pathlib import Path
 
 import keras
@@ -145,3 +146,23 @@ def test_a_model_that_only_answers_queries_is_called_black_box_everywhere_and_me
     for name in ("results", "images", "classes"):
         rows = pd.read_csv(tmp_path / f"{name}.csv")
         assert rows.black_box.tolist() == (rows.model == "served").tolist()
+
+
+def test_a_surrogate_also_attacks_a_black_box_model_in_l2():
+    weights = np.float32(np.random.default_rng(0).choice([-1, 1], (192, 1)))
+    images, labels = np.full((4, 8, 8, 3), 0.5, np.float32), np.zeros(4, int)
+
+    def known(x):
+        return tf.pad((tf.reshape(x, [-1, 192]) - 0.5) @ weights - 0.8 * 192**0.5 * 0.5, [[0, 0], [1, 0]])
+
+    short = {"epsilons": "1/255", "l2_epsilons": 0.5, "queries": 1, "perturbations": (), "trust_feeding": True}
+    results = (
+        tfp_robust.audit(lambda x: known(x).numpy(), images, labels, surrogate=other, **short)
+        for other in (None, known)
+    )
+    assert [result.rows.query("condition == 'worst-case-l2'").accuracy.min() for result in results] == [100, 0]
+
+
+def test_a_model_that_exits_does_not_pass_for_an_audit():
+    with pytest.raises(InputError, match="SystemExit"):
+        tfp_robust.audit(lambda x: sys.exit(0), np.zeros((2, 4, 4, 3)), [0, 1])

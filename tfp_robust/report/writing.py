@@ -1,7 +1,9 @@
 """Put a report into its folder without harming the one that is there."""
 
+import os
 import re
 import shutil
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
@@ -104,5 +106,7 @@ def publish(results: S) -> S:
                 outdated = [path.relative_to(copy) for pattern in OPTIONAL for path in copy.glob(pattern)]
         for name in set(outdated) - write_files(results):
             (folder / name).unlink(missing_ok=True)
+            with suppress(OSError):  # only the folders that are now empty go
+                os.removedirs((folder / name).parent)
         write_json(folder / "manifest.json", manifest)
     return results

@@ -50,7 +50,7 @@ class Evidence:
     scored: tuple[Array, np.ndarray]  # clean images and labels, for calibration and false alarms
     validation: Array | None  # other clean images, to set the alarm's thresholds; or `scored` sets them
     source: str | None = None  # the model that transferred attacks are made on
-    transfers: Mapping[str, Callable[[float], Array]] = field(default_factory=dict)  # budget -> attacked images
+    transfers: Mapping[str, Callable[[Threat], Array]] = field(default_factory=dict)  # each gives attacked images
     perturbations: Mapping[str, Any] = field(default_factory=dict)
     attacks: Mapping[str, Attack] = field(default_factory=dict)  # run on the model itself, beside the suite
     sheet: bool = False  # whether the record holds a few clean and adversarial pairs
@@ -94,7 +94,7 @@ def attack(
         [*linf, *l2, *evasions],
         plan=plan,
         attacks=evidence.attacks,
-        candidates=(Candidates(a, make(t.epsilon), t) for a, make in evidence.transfers.items() for t in linf),
+        candidates=_transferred(evidence, linf, [] if model.facts.gradients else l2),
         retry=headline if deployed.varies(evidence.images) else None,
         keep=[*linf, *l2] if evidence.files else by_image.shown(linf) if evidence.sheet else [],
         keep_first=None if evidence.files else by_image.shown_among(evidence.images),
@@ -103,6 +103,13 @@ def attack(
         progress=progress,
     )
     return outcomes, clean, evasions
+
+
+def _transferred(evidence: Evidence, linf: list[Threat], l2: list[Threat]) -> Iterator[Candidates]:
+    """One set at a time. The default attacks also run under `l2`, where they may be a black-box model's strongest."""
+    for name, make in evidence.transfers.items():
+        for threat in [*linf, *l2] if name in catalog.TRANSFERRED else linf:
+            yield Candidates(name, make(threat), threat)
 
 
 def _threats(plan: Plan) -> tuple[list[Threat], list[Threat]]:

@@ -9,6 +9,7 @@ from typing import Any, cast
 
 from tfp_robust import catalog
 from tfp_robust.core.arrays import Array
+from tfp_robust.core.threat import Threat
 from tfp_robust.data import Dataset, Split, to_unit
 from tfp_robust.evaluation.judging import Store
 from tfp_robust.files import digest
@@ -105,8 +106,8 @@ def forget_parts(repeat: Repeat, record: str) -> None:
 def _examined(repeat: Repeat, kind: str, record: str, update: Callable[[float], None]) -> dict[str, Any]:
     settings = cast(AuditSettings, repeat.settings)
 
-    def transferred(attack: str, epsilon: float) -> Array:
-        return repeat.adversarial(attack, epsilon).made["images"]
+    def transferred(attack: str, threat: Threat) -> Array:
+        return repeat.adversarial(attack, threat.epsilon).made["images"]
 
     test = repeat.data.test.sample(None, repeat.seed("attacked images"))
     evidence = evidence_of(

@@ -48,6 +48,9 @@ def by_image(record: Record, names: Sequence[str]) -> pd.DataFrame:
         rows[f"{norm}_png"] = pd.Series({row: _path(record, file) for row, file in files.items()}, dtype=object)
         rows[f"{norm}_png_epsilon"] = pd.Series({row: file["epsilon"] for row, file in files.items()}, dtype=float)
         rows[f"{norm}_png_label"] = pd.Series({row: file["wrong_label"] for row, file in files.items()}, dtype="Int64")
+        rows[f"{norm}_png_class"] = pd.Series(
+            {row: names[file["wrong_label"]] for row, file in files.items()}, dtype=object
+        )
     return _labelled(rows.sort_values("image"), record)
 
 

@@ -17,6 +17,7 @@ from tfp_robust.adapters.resizing import choose_resizing
 from tfp_robust.adapters.sizing import input_shape
 from tfp_robust.core.arrays import Array
 from tfp_robust.core.plan import MAX_IMAGES
+from tfp_robust.core.threat import Threat
 from tfp_robust.data import Dataset, Split, to_unit
 from tfp_robust.errors import InputError
 from tfp_robust.evaluation.judging import parts
@@ -86,9 +87,9 @@ def on_worker(repeat: Repeat, folder: str, record: str, part: int | None) -> Non
 def _stored(repeat: Repeat, record: str, evidence: Evidence) -> Evidence:
     """With each transferred set made once, whichever job needs it first."""
 
-    def transferred(name: str, epsilon: float) -> Array:
-        make = partial(evidence.transfers[name], epsilon)
-        return stored_part(repeat, record, f"{name}-{digest(epsilon)}", lambda: {"images": make()})["images"]
+    def transferred(name: str, threat: Threat) -> Array:
+        make = partial(evidence.transfers[name], threat)
+        return stored_part(repeat, record, f"{name}-{digest(threat)}", lambda: {"images": make()})["images"]
 
     return replace(evidence, transfers={name: partial(transferred, name) for name in evidence.transfers})
 

@@ -94,9 +94,9 @@ def prepare(
         source, called = other.predictor, "surrogate"
         subject = replace(subject, audited=subject.audited | {"Surrogate": other.audited["Fingerprint"]})
 
-    def make(source: Predictor, attack: str, epsilon: float) -> Array:
+    def make(source: Predictor, attack: str, threat: Threat) -> Array:
         seed = derive_seed(plan.seed, attack)
-        return craft(attacks[attack], source, images, evidence.labels, Threat(epsilon=epsilon), seed=seed).images
+        return craft(attacks[attack], source, images, evidence.labels, threat, seed=seed).images
 
     transfers = {}
     direct: dict[str, Attack] = {}
