@@ -3,6 +3,7 @@ import gc
 import tempfile
 import tracemalloc
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -82,3 +83,11 @@ def test_an_attacked_model_is_freed_with_its_predictor():
     reference = attacked()
     gc.collect()
     assert reference() is None
+
+
+def test_threads_that_read_one_file_get_their_own_rows():
+    array = np.repeat(np.arange(300, dtype=np.float32)[:, None], 8000, axis=1)
+    spilled, wanted = spill([array]), [np.random.default_rng(seed).permutation(300) for seed in range(8)]
+    with ThreadPoolExecutor(4) as pool:
+        for rows, found in zip(wanted, pool.map(spilled.__getitem__, wanted), strict=True):
+            np.testing.assert_array_equal(found, array[rows])

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
+from threading import Lock
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,10 @@ IN_MEMORY = 2**23
 
 @dataclass(frozen=True)
 class Lazy:
-    """Indexing it with a slice, a mask or row numbers gives a NumPy array. `np.asarray` reads it whole."""
+    """Indexing it with a slice, a mask or row numbers gives a NumPy array. `np.asarray` reads it whole.
+
+    Several threads may call `read` at once.
+    """
 
     read: Callable[[np.ndarray], np.ndarray]  # from row numbers
     length: int
@@ -80,13 +84,15 @@ def spill(parts: Iterable[np.ndarray]) -> Lazy:
     with writing_to_cache():
         folder.mkdir(parents=True, exist_ok=True)
     stream, length, none = tempfile.SpooledTemporaryFile(IN_MEMORY, dir=str(folder)), 0, np.empty(0)  # noqa: SIM115
+    position = Lock()  # threads share the stream
 
     def read(rows: np.ndarray) -> np.ndarray:
         found = np.empty((len(rows), *none.shape[1:]), none.dtype)
         for index, row in enumerate(rows.tolist()):
             into = found[index : index + 1]
-            stream.seek(range(length)[row] * into.nbytes)
-            stream.readinto(into.data)
+            with position:
+                stream.seek(range(length)[row] * into.nbytes)
+                stream.readinto(into.data)
         return found
 
     def close() -> None:
