@@ -63,7 +63,8 @@ def test_each_sample_has_the_batch_statistics_of_its_own_weights(repeat):
 def test_swa_is_the_mean_that_swag_draws_about(repeat):
     start, mean, drawn = (repeat.model(kind).weights() for kind in ("cnn", "swa", "swag"))
     name = "dense2/kernel"
-    assert np.abs(drawn[f"member0/{name}"] - mean[name]).mean() < np.abs(start[name] - mean[name]).mean()
+    centre = np.mean([array for key, array in drawn.items() if key.endswith(name)], axis=0)
+    assert np.abs(centre - mean[name]).mean() < np.abs(centre - start[name]).mean()
 
 
 @pytest.mark.slow

@@ -144,7 +144,7 @@ def suite(
         if doubled is seen.exact and seen.varies(images):
             doubled = doubled.repeated(2)
         yield Stage("smaller", schedule(APGD(steps=steps), 0.06), threats, lower=1)
-        yield Stage("doubled", schedule(APGD(steps=2 * steps), 0.06, late=doubled), threats)
+        yield Stage("doubled", schedule(APGD(steps=2 * steps), 0.06, late=doubled), threats, after)
         yield Stage("unbounded", schedule(APGD(steps=steps, random_start=False)), [replace(UNBOUNDED, goal=goal)])
 
 

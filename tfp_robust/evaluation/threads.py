@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
+from functools import partial
 from threading import Event, Semaphore
 from typing import TypeVar
 
@@ -51,3 +52,15 @@ def in_order(
         for number, needed in enumerate(needs):
             futures.append(pool.submit(when_ready, number, [futures[n] for n in needed]))
         yield from (future.result() for future in futures)
+
+
+@contextmanager
+def in_background(task: Callable[[Event], Result], threads: int) -> Iterator[Callable[[], Result]]:
+    """Yields a function that gives the result of `task`. With several `threads` it starts at once, and else when asked.
+
+    The `task` gets an event that asks it to give up.
+    """
+    stopped = Event()
+    with ThreadPoolExecutor(1) as pool, ExitStack() as on_exit:
+        on_exit.callback(stopped.set)
+        yield pool.submit(task, stopped).result if threads > 1 else partial(task, stopped)

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
+from threading import Event
 from typing import Any, cast
 
 import numpy as np
@@ -19,6 +21,7 @@ from tfp_robust.evaluation.calibration import calibration
 from tfp_robust.evaluation.judging import Store
 from tfp_robust.evaluation.metrics import alarm_rates
 from tfp_robust.evaluation.retries import TRIES
+from tfp_robust.evaluation.threads import in_background, thread_count
 from tfp_robust.files import derive_seed, digest_arrays
 from tfp_robust.perturbations import perturb
 from tfp_robust.runner.rows import accuracy_row
@@ -126,13 +129,13 @@ def examine(
 ) -> dict[str, Any]:
     """The tables of the record of the model called `name`. The other arguments are those of `attack`."""
     first = 0.5 if evidence.scope and evidence.scope.threats != Threats() else 1.0  # of the work, about
-    outcomes, clean, evasions = attack(model, evidence, plan, lambda share: progress(first * share), store)
+    deployed = model.with_draws(plan.draws).fork(derive_seed(plan.seed, "perturbations"))
+    # Other attacks than the suite's may set a global seed, which is not safe beside a second thread.
+    threads = 1 if evidence.transfers or evidence.attacks else thread_count(deployed, evidence.images)
+    with in_background(partial(_perturbed, deployed, evidence, plan), threads) as result:
+        outcomes, clean, evasions = attack(model, evidence, plan, lambda share: progress(first * share), store)
+        perturbed = result()
     images, (linf, l2), headline = evidence.images, _threats(plan), replace(evasions[0], goal=Goal())
-    perturbed = {
-        (kind, strength): outcomes.judge(perturb(method.scaled(strength), images, derive_seed(plan.seed, kind)))
-        for kind, method in evidence.perturbations.items()
-        for strength in STRENGTHS
-    }
     rows = [accuracy_row("clean", outcomes.clean)]
     rows += [accuracy_row(kind, found, strength=strength) for (kind, strength), found in perturbed.items()]
     rows += _transferred_rows(outcomes, evidence, linf)
@@ -168,6 +171,16 @@ def examine(
         record |= {key: [*record.get(key, ()), *table] for key, table in further.tables.items()}
         record |= {"images": record["images"] | further.columns, "shown_classes": list(evidence.scope.names)}
     return record
+
+
+def _perturbed(deployed: Predictor, evidence: Evidence, plan: Plan, stopped: Event) -> Perturbed:
+    images, outcomes = evidence.images, Outcomes(deployed, evidence.images, evidence.labels)
+    return {
+        (kind, strength): outcomes.judge(perturb(method.scaled(strength), images, derive_seed(plan.seed, kind)))
+        for kind, method in evidence.perturbations.items()
+        for strength in STRENGTHS
+        if not stopped.is_set()
+    }
 
 
 def _alarms(deployed: Predictor, evidence: Evidence, clean: dict[str, np.ndarray]) -> list[UnderAlarm]:
