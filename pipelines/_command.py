@@ -1,6 +1,7 @@
 """What the commands share: their options and their way of failing."""
 
 import argparse
+import gc
 import logging
 import re
 import sys
@@ -59,7 +60,10 @@ class Parser(argparse.ArgumentParser):
         """Call `pipeline` with the options in `arguments`, print what `show` makes of its results, and give them."""
         options = vars(self.parse_args(arguments))
         with one_line_errors():
+            own_process = "tensorflow" not in sys.modules
             import_tensorflow_quietly()
+            if own_process:  # no later collection need scan what was imported
+                gc.freeze()
             results = pipeline(**options)
             summary = show(results)
             Console(markup=False, highlight=False, emoji=False).print(summary, soft_wrap=isinstance(summary, str))

@@ -4,6 +4,7 @@ from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
 
 from tfp_robust.core.version import VERSION
+from tfp_robust.quiet import garbage_collection_paused
 
 if TYPE_CHECKING:
     from tfp_robust.api.auditing import audit
@@ -31,4 +32,5 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'tfp_robust' has no attribute {name!r}")
-    return resolve_name(f"tfp_robust.{_HOMES[name]}:{name}")
+    with garbage_collection_paused():
+        return resolve_name(f"tfp_robust.{_HOMES[name]}:{name}")

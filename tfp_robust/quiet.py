@@ -1,5 +1,6 @@
 """TensorFlow without its start-up messages, and with its devices set up for judging."""
 
+import gc
 import logging
 import os
 import re
@@ -28,13 +29,25 @@ def stderr_shut() -> Iterator[None]:
         os.close(stderr)
 
 
+@contextmanager
+def garbage_collection_paused() -> Iterator[None]:
+    """For imports. TensorFlow's make many objects that all stay, so scanning them again and again is a waste."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
+
+
 def import_tensorflow_quietly() -> ModuleType:
     """The `tensorflow` module, after `prepare_devices`.
 
     TensorFlow's C++ side logs before it reads its log level, so the import runs with standard error shut.
     """
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-    with stderr_shut():
+    with stderr_shut(), garbage_collection_paused():
         tf = import_module("tensorflow")
         tf.config.list_physical_devices()
     for name in ("tensorflow", "absl"):

@@ -172,7 +172,8 @@ class Outcomes:
         margins = margin(outputs.pop("log_probabilities"), labels).numpy()
         return outputs | {"correct": correct, "accuracy": correct * 1.0, "confidence": confidence, "margin": margins}
 
-    def _within(self, threat: Threat, attacks: Collection[str] | None) -> pd.DataFrame:
+    def _within(self, threat: Threat, attacks: Collection[str] | None) -> pd.Series:
+        """Whether each row is within `threat`, and is clean or from one of the `attacks` if any are named."""
         rows = self.rows
         own = rows.norm.isin(threat.norms)
         if threat.physical:  # it has no measure of a change, but each row was held to the threat that it names
@@ -181,7 +182,7 @@ class Outcomes:
             allowed = threat.allows(rows[threat.norm])
         if attacks is not None:
             allowed &= (rows.attack == "clean") | (rows.attack.isin(attacks) & own)
-        return rows[allowed]
+        return allowed
 
     def worst(self, threat: Threat, attacks: Collection[str] | None = None) -> pd.DataFrame:
         """For each image in order, the row within `threat` that was seen to come nearest to its goal.
@@ -189,12 +190,14 @@ class Outcomes:
         The clean image always competes. In a ball, so does a candidate from another region, unless `attacks` are named.
         """
         by = f"seen_{threat.goal.score}" if isinstance(threat.goal, UnderAlarm) else "seen_margin"
-        rows = self._within(threat, attacks)
-        return rows.sort_values(["image", "seen_correct", by], kind="stable").drop_duplicates("image")
+        places = np.flatnonzero(self._within(threat, attacks))
+        score, right, image = (self.rows[name].to_numpy()[places] for name in (by, "seen_correct", "image"))
+        order = np.lexsort([score, right, image])
+        return self.rows.take(places[order[np.unique(image[order], return_index=True)[1]]])
 
     def made(self, attack: str, threat: Threat) -> pd.DataFrame:
         """For each image in order, the last row that `attack` made under `threat`, or else the clean one."""
-        rows = self._within(threat, [attack])
+        rows = self.rows[self._within(threat, [attack])]
         rows = rows[(rows.attack == "clean") | (rows.epsilon == threat.epsilon)]
         return rows.drop_duplicates("image", keep="last").sort_values("image")
 
@@ -213,7 +216,7 @@ class Outcomes:
 
         On a random model a narrow error may be luck, so there it is the place above until the error there is sure.
         """
-        rows = self._within(threats[-1], attacks)
+        rows = self.rows[self._within(threats[-1], attacks)]
         rows = rows[self.succeeded(rows, threats[-1])]
 
         def levels(rows: pd.DataFrame) -> np.ndarray:
@@ -264,7 +267,7 @@ class PixelOutcomes(Outcomes):
 
     def lowest_iou(self, threat: Threat) -> pd.DataFrame:
         """For each frame in order, a row within `threat`, such that the mean IoU of all was seen to be low."""
-        sets = self._within(threat, None)[["attack", "epsilon"]].drop_duplicates().itertuples(index=False)
+        sets = self.rows[self._within(threat, None)][["attack", "epsilon"]].drop_duplicates().itertuples(index=False)
         made = [self.worst(threat), *(self.made(name, Threat(epsilon=min(e, threat.epsilon))) for name, e in sets)]
         chosen = iou.most_harmful(np.stack([np.stack(rows.seen_counts) for rows in made]))
         return self.rows.loc[[made[index].index[frame] for frame, index in enumerate(chosen)]]
