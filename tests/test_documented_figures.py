@@ -156,3 +156,10 @@ def test_the_documented_segmenters_are_the_published_ones(root):
         assert cells[-1] < 1  # the README's figure
         line = f"| `{kind}` | {' | '.join(f'{cell:.1f}' for cell in cells)} |"
         assert line in (root / "docs/segmentation.md").read_text("utf-8")
+
+
+def test_the_documented_times_of_commands_are_the_published_ones(root):
+    rows = pd.read_csv(root / "reports/published-speed/commands.csv")
+    for row in rows[rows.case.str.contains("audit of")].itertuples():
+        line = f"| {row.case} | {row.images} | {row.seconds} | {row.cpu_seconds} | {row.peak_mib:,} |"
+        assert line in (root / "docs/speed.md").read_text("utf-8")

@@ -30,8 +30,6 @@ def load(name: str) -> tuple[Any, str]:
         if _builds(found, name):
             with blamed_on(f"{name} failed to build the model"):
                 made = found()
-    except SystemExit as error:  # its status would be taken for the gate's
-        raise InputError(f"{name} exits ({error.code}) as it loads: keep a script's work out of imports") from None
     except InputError as error:
         if isinstance(cause := error.__cause__, ModuleNotFoundError) and cause.name in EXTRAS:
             raise install_hint(EXTRAS[cause.name], name) from None
