@@ -112,7 +112,7 @@ def test_a_name_that_gives_no_model_is_explained(name, message, write):
 @pytest.mark.parametrize("code", ["raise SystemExit(0)", "def build(): raise SystemExit(0)"])
 def test_a_module_that_exits_cannot_pass_the_gate(code, write):
     write(code)
-    with pytest.raises(InputError, match="SystemExit: 0"):
+    with pytest.raises(InputError, match=r"exits when imported|SystemExit: 0"):
         open_model("mine:build")
 
 
