@@ -15,9 +15,6 @@ from tfp_robust.core.regions import per_image
 from tfp_robust.core.threat import Threat
 
 BISECTIONS = 11
-PATIENCE, GAIN = 20, 0.01
-"""The steps within which an image's objective must fall by this share, where it may leave early."""
-
 INSIDE = 0.999
 """Pulls black and white pixels in from tanh's asymptotes, where they could never move."""
 
@@ -65,58 +62,37 @@ class CarliniWagner(MinimalAttack):
         constants = np.full(len(images), self.initial_constant, np.float32)
         low, high = np.zeros_like(constants), np.full_like(constants, np.inf)
         for _ in range(self.rounds):
-            found, distance = self._round(predictor, images, labels, goal, constants)
-            better, succeeded = distance < best_distance, np.isfinite(distance)
-            best[better], best_distance[better] = found[better], distance[better]
+            w, adam = np.arctanh((2 * images - 1) * INSIDE), Adam(self.learning_rate)
+            fooled, succeeded = np.zeros((2, len(images)), bool)
+            for _ in range(self.steps):
+                candidates = (np.tanh(w) + 1) / 2
+                fooled, slope = _hinge(predictor, candidates, labels, goal, fooled)
+                change = candidates - images
+                distance = np.square(change).sum(axis=(1, 2, 3))
+                better = fooled & (distance < best_distance)
+                best[better], best_distance[better] = candidates[better], distance[better]
+                succeeded |= fooled
+                w += adam.step((2 * change + per_image(constants) * slope) * 2 * candidates * (1 - candidates))
             low, high = np.where(succeeded, low, constants), np.where(succeeded, constants, high)
             constants = np.where(np.isinf(high), constants * 10, (low + high) / 2)
         return best
 
-    def _round(
-        self, predictor: Predictor, images: np.ndarray, labels: np.ndarray, goal: Goal, constants: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Each image's nearest success under its constant, and its squared distance, which is infinite for none.
-
-        On a copy for searching, an image leaves when its objective has stopped falling, since rounding then decides.
-        """
-        best, best_distance = images.copy(), np.full(len(images), np.inf)
-        w, adam = np.arctanh((2 * images - 1) * INSIDE), Adam(self.learning_rate)
-        rows, fooled = np.arange(len(images)), np.zeros(len(images), bool)
-        lowest, checked = np.full((2, len(images)), np.inf)
-        for step in range(1, self.steps + 1):
-            candidates = (np.tanh(w) + 1) / 2
-            fooled, hinge, slope = _hinge(predictor, candidates, labels[rows], goal, fooled)
-            change = candidates - images[rows]
-            distance = np.square(change).sum(axis=(1, 2, 3))
-            better = fooled & (distance < best_distance[rows])
-            best[rows[better]], best_distance[rows[better]] = candidates[better], distance[better]
-            w += adam.step((2 * change + per_image(constants[rows]) * slope) * 2 * candidates * (1 - candidates))
-            lowest[rows] = np.minimum(lowest[rows], distance + constants[rows] * hinge)
-            if predictor is not predictor.exact and step % PATIENCE == 0:
-                stays, checked = lowest[rows] < (1 - GAIN) * checked[rows], lowest.copy()
-                rows, w, fooled = rows[stays], w[stays], fooled[stays]
-                adam.keep(stays)
-                if not len(rows):
-                    break
-        return best, best_distance
-
 
 def _hinge(
     predictor: Predictor, images: np.ndarray, labels: np.ndarray, goal: Goal, likely: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Which images reach the goal, and the value and the gradient of max(gap + confidence, 0).
+) -> tuple[np.ndarray, np.ndarray]:
+    """Which images reach the goal, and the gradient of max(gap + confidence, 0).
 
     That is zero where they do, so those that are `likely` to are first tried with no backward pass.
     """
     fooled, slope, noisy = likely.copy(), np.zeros_like(images), predictor.varies(images)
-    hinge = np.zeros(len(images))
     if likely.any():
         fooled[likely] = goal.reached(query(predictor, images[likely], labels[likely], goal=goal))
     if len(rows := np.flatnonzero(~fooled)):
         gaps, slope[rows] = _slope(predictor, images[rows], labels[rows], goal=goal, noisy=noisy)
-        fooled[rows], hinge[rows] = goal.reached(gaps), np.maximum(gaps + goal.confidence, 0)
+        fooled[rows] = goal.reached(gaps)
         slope[fooled] = 0
-    return fooled, hinge, slope
+    return fooled, slope
 
 
 def _rescaled(exact: Predictor, images: np.ndarray, found: np.ndarray, labels: np.ndarray, goal: Goal) -> np.ndarray:
