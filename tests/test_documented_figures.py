@@ -163,3 +163,11 @@ def test_the_documented_times_of_commands_are_the_published_ones(root):
     for row in rows[rows.case.str.contains("audit of")].itertuples():
         line = f"| {row.case} | {row.images} | {row.seconds} | {row.cpu_seconds} | {row.peak_mib:,} |"
         assert line in (root / "docs/speed.md").read_text("utf-8")
+
+
+def test_the_documented_forms_are_the_published_ones(root):
+    rows = pd.read_csv(root / "reports/published-frameworks/forms.csv")
+    assert rows.trusted.all()
+    for row in rows.itertuples():
+        line = f"| {row.form} | {row.clean:.1f} | {row.worst_case:.1f} | {row.seconds:.1f} |"
+        assert line in (root / "docs/speed.md").read_text("utf-8")
