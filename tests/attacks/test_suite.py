@@ -6,7 +6,7 @@ import tensorflow as tf
 from scipy.stats import norm
 
 from tfp_robust import attacks
-from tfp_robust.attacks import Threat, momentum
+from tfp_robust.attacks import Threat
 from tfp_robust.attacks.losses import CrossEntropy, Margin
 from tfp_robust.attacks.queries import query
 from tfp_robust.core.plan import Plan
@@ -205,5 +205,45 @@ def test_momentum_averages_a_gradient_that_is_mostly_noise(monkeypatch):
         return np.mean((flat(images) - flat(made)) * weights) / 0.01
 
     averaged = reached()
-    monkeypatch.setattr(momentum, "_AveragingStep", momentum._CosineStep)
+    plain = attacks.Momentum.optimizer
+    monkeypatch.setattr(attacks.Momentum, "optimizer", lambda *given, noisy: plain(*given, noisy=False))
     assert averaged > reached() + 0.05
+
+
+def wide_posterior(draws=16, scale=6.0):
+    """Two classes, and linear weights whose spread is several times their mean."""
+    mean = np.random.default_rng(0).choice([-1.0, 1.0], 48).astype(np.float32)
+
+    def with_draws(draws):
+        def sample(images, seed):
+            lead = tf.einsum("ni,di->dn", flat(images), mean + scale * tf.random.stateless_normal([draws, 48], seed))
+            return tf.stack([lead, -lead], -1) / 8
+
+        return Predictor(sample, redraw=with_draws)
+
+    return mean, with_draws(draws)
+
+
+def test_a_wide_posterior_falls_as_far_as_under_the_gradient_of_its_mean():
+    (mean, model), threat = wide_posterior(), Threat(epsilon=0.1)
+    random = np.random.default_rng(1)
+    leads = random.uniform(0.05, 0.2, (200, 1)) * mean + random.uniform(-0.1, 0.1, (200, 48))
+    images, labels = np.float32(0.5 + leads).reshape(-1, 4, 4, 3), np.zeros(200, int)
+    plan = Plan(steps=20, queries=20, draws=16, gradient_draws=16)
+    found = evaluate(model, images, labels, [threat], plan=plan, keep=[threat]).kept(threat)
+
+    def accuracy(shown):
+        judge = model.fork(1)
+        return np.mean([judge.predict(shown)["label"] == labels for _ in range(200)])
+
+    best = accuracy(images - np.float32(0.1 * mean.reshape(4, 4, 3)))
+    assert 0.3 < best < 0.8
+    assert accuracy(found) < best + 0.015
+
+
+def test_candidates_are_compared_on_the_same_draws_and_counted_on_fresh_ones():
+    images, threat = np.full((20, 4, 4, 3), 0.6, np.float32), Threat(epsilon=0.1)
+    outcomes = evaluate(wide_posterior()[1], images, np.zeros(20, int))
+    one, other = (outcomes.add(name, images - np.float32(0.05), threat) for name in ("one", "other"))
+    np.testing.assert_array_equal(one.seen_margin, other.seen_margin)
+    assert (one.margin != other.margin).all() and (one.margin != one.seen_margin).all()

@@ -130,7 +130,8 @@ class Halving:
             reach = min(self.schedule.safety, 1e9) * np.quantile(((before - after) / scales)[:done], MOST_IMPROVED)
             if np.any(needed[done:] <= reach):
                 admitted = max(int(np.sum(needed <= SPARE * reach)), done + FEWEST)
-            if np.any(after[done * 2 // 3 : done] < 0):  # a success stops early, and hides how much more it could gain
+            # A success stops early and a random model's narrow error has a gap of zero, so both hide what they gained.
+            if np.any(after[done * 2 // 3 : done] <= 0):
                 admitted = max(admitted, 2 * done)
 
     def _descend(self, rows: np.ndarray, this: Round) -> np.ndarray:

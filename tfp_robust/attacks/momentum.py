@@ -19,22 +19,14 @@ LONG_RUN = 8
 @dataclass
 class _CosineStep(Optimizer):
     velocity: np.ndarray
-
-    def decay(self, steps: int) -> float:
-        return DECAY
+    noisy: np.ndarray  # the gradient may be mostly noise, so the velocity averages about √steps of them
 
     def move(self, loss: np.ndarray, gradient: np.ndarray, step: int, steps: int, of: Attempts, threat: Threat) -> None:
-        self.velocity = self.decay(steps) * self.velocity + REGIONS["l2"].unit(gradient)
+        decay = max(DECAY, 1 - steps**-0.5) if self.noisy.any() else DECAY
+        self.velocity = decay * self.velocity + REGIONS["l2"].unit(gradient)
         size = (2 if steps >= LONG_RUN else 1) * (1 + math.cos(math.pi * step / steps)) / 2
         moved = self.point + per_image(size * of.budgets) * threat.unit(self.velocity)
         self.point = threat.project(moved, of.images, of.budgets)
-
-
-class _AveragingStep(_CosineStep):
-    """For a random model, whose gradient may be mostly noise: the velocity averages about √`steps` of them."""
-
-    def decay(self, steps: int) -> float:
-        return max(DECAY, 1 - steps**-0.5)
 
 
 @options
@@ -42,4 +34,4 @@ class Momentum(GradientAscent):
     """Its step does not depend on the loss, so it gets far in a few steps and a noisy loss does not stall it."""
 
     def optimizer(self, points: np.ndarray, budgets: np.ndarray, *, noisy: bool) -> Optimizer:
-        return (_AveragingStep if noisy else _CosineStep)(points, np.zeros_like(points))
+        return _CosineStep(points, np.zeros_like(points), np.full(len(points), noisy))

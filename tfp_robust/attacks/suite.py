@@ -143,8 +143,10 @@ def suite(
         doubled = model.with_draws(2 * plan.gradient_draws)
         if doubled is seen.exact and seen.varies(images):
             doubled = doubled.repeated(2)
+        # APGD follows each gradient as it comes, so it would gain little from more draws of a wide posterior.
+        longer = Momentum(steps=2 * steps, loss=Margin()) if seen.varies(images) else APGD(steps=2 * steps)
         yield Stage("smaller", schedule(APGD(steps=steps), 0.06), threats, lower=1)
-        yield Stage("doubled", schedule(APGD(steps=2 * steps), 0.06, late=doubled), threats, after)
+        yield Stage("doubled", schedule(longer, 0.06, late=doubled), threats, after)
         yield Stage("unbounded", schedule(APGD(steps=steps, random_start=False)), [replace(UNBOUNDED, goal=goal)])
 
 

@@ -15,12 +15,16 @@ from tfp_robust.core.predictor import Predictor, margin
 from tfp_robust.core.regions import REGIONS
 from tfp_robust.core.threat import Threat, distance
 from tfp_robust.evaluation import iou
+from tfp_robust.files import derive_seed
 
 SURE = 2.0
 """The standard errors by which a random model must be wrong before an image counts as broken for good."""
 
 CLOSE, CLOSE_CALLS = 6.0, 7
 """A candidate within so many standard errors of the boundary is shown so many more times before it steers anything."""
+
+CHOOSING_SEED = derive_seed(0, "choosing")
+"""All candidates are seen on the same draws. On draws of their own, the luckiest would often beat the most harmful."""
 
 BROKEN_FRAME = 0.05
 """The share of right pixels up to which a frame counts as broken."""
@@ -142,12 +146,14 @@ class Outcomes:
         self.tries[images] = found["tries"]
 
     def _judged_twice(self, attack: str, candidates: Array, threat: Threat, numbers: np.ndarray) -> pd.DataFrame:
-        seen = self.judge(candidates, threat, numbers)
-        judged = seen
         if self.predictor.varies(self.images):
-            judged = self.judge(candidates, None, numbers)
-            if attack != "clean" and self.labels.ndim == 1:
-                seen = self._seen_again(seen, candidates)
+            chooser = copy(self)
+            chooser.predictor = self.predictor.fork(CHOOSING_SEED)
+            seen, judged = chooser.judge(candidates, threat, numbers), self.judge(candidates, None, numbers)
+            if self.labels.ndim == 1:
+                seen = chooser._seen_again(seen, candidates)
+        else:
+            seen = judged = self.judge(candidates, threat, numbers)
         rows = judged.join(seen.drop(columns=["image", *REGIONS]).add_prefix("seen_"))
         return rows.assign(attack=attack, norm=threat.norm, epsilon=threat.epsilon)
 

@@ -16,7 +16,7 @@ from tfp_robust.runner.repeat import Repeat
 from tfp_robust.runner.settings import Settings
 from tfp_robust.runner.training import RECIPES
 
-EVALUATION = 4
+EVALUATION = 5
 """Raise it by hand when a change to `evaluate`, its suite or its checks changes what the studies give."""
 
 
