@@ -59,6 +59,16 @@ def test_a_table_in_parts_has_each_column_once_and_a_label_for_each_part(columns
     assert len(set(re.findall(r"\\label\{.+\}", text))) == text.count(r"\begin{table")
 
 
+@given(st.integers(1, 150), st.integers(1, 60), st.sampled_from([2, 9]))
+def test_a_tall_table_has_each_row_once_in_parts_that_fit_a_page(rows, grouped, columns):
+    body = [[f"group {row // grouped}", f"r{row}", *["12.3 [10.1, 14.5]"] * columns] for row in range(rows)]
+    text = latex_table.floats(Table("t", "Caption", [["", "", *["c"] * columns]], body), "p")
+    assert re.findall(r"\br(\d+)\b", text) == list(map(str, range(rows)))
+    for part in text.split(r"\end{table"):
+        lines = sum(1 + (r"}\\{" in row) for row in part.splitlines() if row.endswith(r"\\"))  # a cell may have two
+        assert (lines - 1) * latex_table.LINE <= latex_table.HEIGHT
+
+
 def test_labels_follow_the_settings_and_the_model_but_not_the_repeats(audit):
     def prefix(records=audit.records, **changed):
         manifest = audit.manifest | {"settings": audit.settings | changed}

@@ -1,4 +1,4 @@
-"""A table as LaTeX floats in 8 pt type: one column wide where it fits, and in several parts where a page is narrow."""
+"""A table as LaTeX floats in 8 pt type: one column wide where it fits, and in parts where a page is too small."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -12,10 +12,11 @@ from tfp_robust.report.text import MINUS, TIMES, latex
 COLUMN, PAGE = 229.0, 469.0
 """Widths in points, of LaTeX's article in two columns. Those of CVPR, ICML, IEEE and ACM are wider."""
 
-POINTS = 8
+HEIGHT = 440.0
+"""The most for a table's rows, in points. It leaves room on a page for the headings and the caption."""
 
-LONG = 36
-"""A table with more rows is not made narrower at the cost of still more."""
+POINTS, LINE, RULE, SPACE = 8, 9.5, 5.0, 2.0
+"""The size of the type, and the heights of a line, of a rule with its margins, and of the gap between stacked rows."""
 
 _WIDTHS = {".,:;[]il'!|": 0.3, " -fjI": 0.36, "()rst": 0.42, "cez": 0.48, "bdhknpquvxy": 0.59, "mMW%": 0.95}
 _WIDTHS[f"w±+=&∞<>_{MINUS}{TIMES}"] = 0.83
@@ -51,6 +52,11 @@ def _row(cells: Sequence[str]) -> str:
     """LaTeX would read a bracket or a star at its start as an option of the row before."""
     text = " & ".join(cells)
     return ("{}" if text.startswith(("[", "*", "(")) else "") + text + r" \\"
+
+
+def _groups(table: Table) -> list[tuple[Sequence[str], list[Sequence[str]]]]:
+    """The runs of rows that share their first names, each with those names."""
+    return [(names, list(rows)) for names, rows in groupby(table.body, key=lambda row: row[: table.stubs - 1])]
 
 
 @dataclass(frozen=True)
@@ -102,6 +108,11 @@ class _Layout:
     def width(self) -> float:
         return self._headings[2]
 
+    @property
+    def height(self) -> float:
+        row = 2 * LINE + SPACE if self.stacked else LINE
+        return len(self.table.body) * row + len(_groups(self.table)) * (RULE + LINE * bool(self.dropped))
+
     def tabular(self) -> Iterator[str]:
         (labels, spans, _), stubs = self._headings, self.table.stubs - self.dropped
 
@@ -124,34 +135,42 @@ class _Layout:
         yield _row([across(stubs, _set(labels[0], "l")), *(_set(lines, "r") for lines in labels[stubs:])])
         for row in self.table.header[2:]:
             yield _row([across(stubs, latex(row[0])), *map(latex, row[self.table.stubs :])])
-        for group, rows in groupby(self.table.body, key=lambda row: row[: self.table.stubs - 1]):
+        for group, rows in _groups(self.table):
             yield r"\midrule"
             if self.dropped:
                 yield _row([across(len(labels), rf"\emph{{{latex(' '.join(group))}}}")])
             for place, row in enumerate(rows):
                 if self.stacked and place:
-                    yield r"\addlinespace[2pt]"
+                    yield rf"\addlinespace[{SPACE:g}pt]"
                 named = [] if self.dropped else [latex(name) * (place == 0) for name in group]
                 yield _row([*named, *(_set(self._cell(cell), "r", "t") for cell in row[len(group) :])])
         yield r"\bottomrule"
         yield r"\end{tabular}%"
 
 
+def _middle(groups: Sequence[object]) -> int:
+    """Where to halve some rows or columns: between two of their `groups`, if they have several."""
+    every = range(1, len(groups))
+    between = [cut for cut in every if groups[cut - 1] != groups[cut]]
+    return min(between or every, key=lambda cut: abs(2 * cut - len(groups)))
+
+
 def _parts(table: Table, columns: Sequence[int]) -> list[_Layout]:
-    """These columns in the plainest layout that fits a column, or else a page; or else halved, between two groups."""
+    """These columns in the plainest layout that fits a column, or else a page; or else halved."""
     kept = [*range(table.stubs), *columns]
     header, body = ([[row[column] for column in kept] for row in rows] for rows in (table.header, table.body))
     plain = _Layout(replace(table, header=header, body=body))
     tight = replace(plain, tight=True)
     wide = plain, tight, replace(plain, stacked=True), replace(tight, stacked=True)
-    narrow = [plain, tight] if len(body) <= LONG else [plain]
-    fitting = [each for each in narrow if each.width <= COLUMN] + [each for each in wide if each.width <= PAGE]
-    if fitting or len(columns) < 2:
-        return fitting[:1] or [wide[-1]]
-    groups, every = [table.header[0][column] for column in columns], range(1, len(columns))
-    between = [cut for cut in every if groups[cut - 1] != groups[cut]]
-    cut = min(between or every, key=lambda cut: abs(2 * cut - len(columns)))
-    return [*_parts(table, columns[:cut]), *_parts(table, columns[cut:])]
+    narrow = [each for each in (plain, tight) if each.width <= COLUMN] + [each for each in wide if each.width <= PAGE]
+    if not narrow and len(columns) > 1:
+        cut = _middle([table.header[0][column] for column in columns])
+        return [*_parts(table, columns[:cut]), *_parts(table, columns[cut:])]
+    if fitting := [each for each in narrow or wide[-1:] if each.height <= HEIGHT]:
+        return fitting[:1]
+    cut = _middle([row[: table.stubs - 1] for row in table.body])
+    halves = (replace(table, body=rows) for rows in (table.body[:cut], table.body[cut:]))
+    return [part for half in halves for part in _parts(half, columns)]
 
 
 def floats(table: Table, prefix: str) -> str:
@@ -164,7 +183,7 @@ def floats(table: Table, prefix: str) -> str:
             r"\centering",
             rf"\caption{{{latex(table.caption)}}}" if number == 1 else rf"\caption{{More of Table~\ref{{{label}}}.}}",
             rf"\label{{{label}}}" if number == 1 else rf"\label{{{label}:{number}}}",
-            rf"\smallskip\fontsize{{{POINTS}}}{{9.5}}\selectfont\setlength{{\tabcolsep}}{{{part.gap / 2:g}pt}}",
+            rf"\smallskip\fontsize{{{POINTS}}}{{{LINE}}}\selectfont\setlength{{\tabcolsep}}{{{part.gap / 2:g}pt}}",
             r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{% shrinks only on a narrower page",
             *part.tabular(),
             "}",
