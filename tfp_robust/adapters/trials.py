@@ -12,6 +12,7 @@ from scipy.special import log_softmax
 
 from tfp_robust.adapters.class_order import Orders, best_known, better_order
 from tfp_robust.adapters.feed import Feed
+from tfp_robust.core.accuracy import balanced_accuracy
 from tfp_robust.core.arrays import Array, batches, by_batch
 
 SIGNIFICANT = 2.6
@@ -53,8 +54,8 @@ class Trial:
 
     @property
     def balanced_accuracy(self) -> float:
-        """The mean of the classes' accuracies."""
-        return float(np.mean([self.right[self.labels == label].mean() for label in np.unique(self.labels)]))
+        """The mean of the classes' accuracies, in per cent."""
+        return balanced_accuracy(self.right, self.labels)
 
     def losses(self, sharpening: float = 1.0) -> np.ndarray:
         """The negative log-likelihood of each label, with the logits multiplied by `sharpening`."""

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from sklearn.metrics import roc_auc_score
 
+from tfp_robust.core.accuracy import balanced_accuracy
 from tfp_robust.core.arrays import Array, by_batch
 
 
@@ -14,7 +15,7 @@ def accuracies(labels: np.ndarray, predicted: np.ndarray) -> dict[str, float]:
     return {
         "n": len(labels),
         "accuracy": 100 * float(correct.mean()),
-        "balanced_accuracy": 100 * float(np.mean([correct[labels == label].mean() for label in np.unique(labels)])),
+        "balanced_accuracy": balanced_accuracy(correct, labels),
     }
 
 

@@ -29,7 +29,7 @@ def _names(results: Report) -> Iterator[str]:
     yield from (name for name, value in settings.get("hardening", {}).items() if value)
     yield "checks" * (not results.checks.empty)
     if results.catalogued:
-        yield from (name for model in results.rows.get("model", ()) for name in _of_model(str(model)))
+        yield from (name for model in set(results.rows.get("model", ())) for name in _of_model(str(model)))
 
 
 def bibliography(results: Report) -> str:

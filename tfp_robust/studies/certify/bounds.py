@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -133,7 +133,7 @@ class Bounds:
         threat.check(candidates := np.concatenate(made), images)
         return candidates
 
-    @property
+    @cached_property
     def exportable(self) -> bool:
         """A model that runs in Python or in another runtime cannot be part of a SavedModel."""
         signature = tf.TensorSpec([None, *self.smoothed.shape]), tf.TensorSpec([2], tf.int32)

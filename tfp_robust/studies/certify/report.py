@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from tfp_robust.core.accuracy import balanced_accuracy
 from tfp_robust.core.smoothing import ABSTAIN, CHOOSING
 from tfp_robust.report import checks
 from tfp_robust.report.document import Document, Outline
@@ -91,12 +92,15 @@ def _findings(report: CertifyReport) -> Iterator[str]:
     )
     yield "The guarantee is for the smoothed classifier. It says nothing of the model without the noise and the vote."
     images = report.images
-    by_class, commonest = (images.label == images.truth).groupby(images.truth).mean(), images.truth.value_counts().max()
+    balanced, commonest = (
+        balanced_accuracy(images.label == images.truth, images.truth),
+        images.truth.value_counts().max(),
+    )
     yield (
-        f"With every class weighing the same, it is right on {100 * by_class.mean():.1f} %. Always naming the "
+        f"With every class weighing the same, it is right on {balanced:.1f} %. Always naming the "
         f"commonest class would be right on {100 * commonest / len(images):.1f} % of the images, at every radius."
     )
-    if by_class.mean() < 0.5 or (images.label[images.label != ABSTAIN].nunique() == 1 < images.truth.nunique()):
+    if balanced < 50 or (images.label[images.label != ABSTAIN].nunique() == 1 < images.truth.nunique()):
         yield (
             "Under this noise the model loses most images of most classes, or names only one class. Lower --sigma, or "
             f"train it for the noise with harden --against noise:{sigma:g}."
@@ -121,7 +125,8 @@ def _table(report: CertifyReport) -> Table:
 
 def _figure(report: CertifyReport) -> Plot:
     bounds, images = report.bounds, report.images
-    radii = np.linspace(0, max(bounds.index[-1], images.radius.max(), report.smoothing["sigma"]) * 1.03, 400)
+    # Sampling stops at the last radius, so past it the curve would fall for want of samples.
+    radii = np.linspace(0, bounds.index[-1] or report.smoothing["sigma"], 400)
     reached = images.radius.where(images.label == images.truth, -1).to_numpy()
     below = 100 * (reached >= radii[:, None]).mean(axis=1)
     above = bounds.attacked.to_numpy()[np.searchsorted(bounds.index, radii, side="right") - 1]

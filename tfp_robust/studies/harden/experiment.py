@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from tfp_robust.adapters.opening import open_model
 from tfp_robust.adapters.target import Adapted
+from tfp_robust.core.accuracy import class_accuracies
 from tfp_robust.core.arrays import Array, Lazy
 from tfp_robust.core.plan import MAX_IMAGES
 from tfp_robust.core.predictor import Predictor
@@ -196,6 +196,6 @@ class _Run:
 
     def _by_class(self, correct: np.ndarray, labels: np.ndarray) -> dict[str, Any]:
         """On unbalanced data, a model that has given up a rare class still has a high accuracy."""
-        each = 100 * pd.Series(correct).groupby(labels).mean()
+        each = class_accuracies(correct, labels)
         weakest = {"weakest_class": self.data.classes[int(each.idxmin())], "weakest": float(each.min())}
         return {"balanced": float(each.mean()), **weakest}

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import tensorflow as tf
 
+from tfp_robust.core.accuracy import balanced_accuracy
 from tfp_robust.core.arrays import Array, Lazy, by_batch
 from tfp_robust.core.noise import noisy
 from tfp_robust.core.plan import Plan
@@ -38,11 +39,6 @@ On few images the gap must also be `STANDARD_ERRORS` wide.
 STANDARD_ERRORS = 3
 
 LEAST_WORST_CASE = 5.0
-
-
-def balanced_accuracy(correct: np.ndarray, labels: np.ndarray) -> float:
-    """The mean of the classes' accuracies, in per cent. Always naming one class gets no more than guessing does."""
-    return 100 * float(pd.Series(np.asarray(correct, float)).groupby(labels).mean().mean())
 
 
 def with_noise(images: Array, sigma: float, seed: int) -> Array:
