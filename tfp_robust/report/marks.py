@@ -27,7 +27,7 @@ DASHES = (
 MOST_SERIES = 8
 """With more of a study's models than this, those of one family share a line."""
 
-FAMILY_COLORS = {"Bayesian": "#0072B2", "adv.": "#D55E00"}
+FAMILY_COLORS = {"Bayesian": "#0072B2", "hardened": "#D55E00"}
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ def series(results: Report) -> list[Series]:
     """One for each model, or for each family if there are many. A distrusted model stays on its own."""
     found: dict[tuple[str, Any], list[Any]] = {}
     for key, model in results.models.items():
-        family = "adv." if model.adversarial else "Bayesian" if model.bayesian else ""
+        family = "hardened" if model.adversarial else "Bayesian" if model.bayesian else ""
         joins = family and len(results.models) > MOST_SERIES and key not in results.distrusted
         found.setdefault((family, None) if joins else ("", key), []).append(key)
     made = []
@@ -76,8 +76,10 @@ def series(results: Report) -> list[Series]:
 
 def family_note(results: Report) -> str:
     """The sentence that a caption needs if a line stands for several models."""
-    joined = len(series(results)) < len(results.models)
-    return " A line for several models is their mean, and its band is their range." * joined
+    joined = [each.models for each in series(results) if len(each.models) > 1]
+    hardened = any(results.models[models[0]].adversarial for models in joined)
+    note = " A line for several models is their mean, and its band is their range."
+    return note * bool(joined) + " The hardened ones were trained on attacked images." * hardened
 
 
 def lines(results: Report, axes: Axes, rows: pd.DataFrame, x: str, y: str, **changes: Any) -> None:

@@ -1,5 +1,6 @@
 """The figures and pictures about patches, targets, shadows and corruptions."""
 
+import textwrap
 from collections.abc import Iterator
 from typing import Any
 
@@ -95,7 +96,7 @@ def sheets(audit: Audit) -> Iterator[Plot]:
 
 def _strips(strips: list[dict[str, Any]], names: list[str]) -> Figure:
     """A row of pairs for each threat, with the model's answer under each picture. Lengths are in pictures."""
-    pair, row = 2.25, 1.65
+    pair, row = 2.25, 1.8
     across, down = PAIRS * pair, row * len(strips)
     figure = Figure((COLUMN_INCHES, COLUMN_INCHES * down / across))
     axes = figure.add_axes((0, 0, 1, 1), xlim=(-0.1, across - 0.1), ylim=(down, 0))
@@ -108,5 +109,10 @@ def _strips(strips: list[dict[str, Any]], names: list[str]) -> Figure:
                 left = place * pair + shift
                 shown = {"extent": (left, left + 1, top + 1, top), "interpolation": "nearest", "aspect": "auto"}
                 axes.imshow(decoded(picture), **shown)  # type: ignore[arg-type]
-                axes.text(left + 0.5, top + 1.05, short_name(names[label])[:11], ha="center", va="top", fontsize=5.5)
+                axes.text(left + 0.5, top + 1.05, _wrapped(names[label]), ha="center", va="top", fontsize=5.5)
     return figure
+
+
+def _wrapped(name: str) -> str:
+    """A class's name in up to two lines of a picture's width."""
+    return textwrap.fill(short_name(name).replace("_", " "), 11, max_lines=2, placeholder="…")
