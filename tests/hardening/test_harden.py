@@ -102,6 +102,8 @@ def test_the_command_trains_one_network_and_does_not_repeat_itself(tmp_path, cap
     assert "Hardening: Digits" in compile_report(report.folder)
     with pytest.raises(SystemExit, match="exists already"):
         harden.main([*command, "--seed", "1"])
+    with pytest.raises(SystemExit, match="a folder in our own format"):
+        harden.main([part.replace(str(to), f"{to}.Keras") for part in command])
 
 
 @pytest.mark.slow
@@ -183,7 +185,7 @@ def test_a_model_that_cannot_learn_is_not_handed_over(tmp_path):
         (OVERFITTED, None, "overfitted"),
         ((90, 30, 70), None, None),
         ((90, 3, 8), None, "weak"),
-        (GOOD, (90, 61), "weak"),
+        (GOOD, (90, 61), "no better"),
     ],
 )
 def test_each_fault_is_named(found, before, kind, digits):

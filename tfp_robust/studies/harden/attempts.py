@@ -26,6 +26,7 @@ ADVICE = {
     "collapsed": "try a milder threat, a lower --learning-rate, more --epochs or more images",
     "overfitted": "raise --attack-steps",
     "weak": "try more --epochs or --attack-steps, or a milder threat",
+    "no better": "go on with the original if that is enough, or try more --epochs or --attack-steps",
 }
 
 
@@ -68,7 +69,7 @@ class Hardening:
                 return log | {"effort": asdict(effort), "before": before and asdict(before), "faults": faults}
             except _Failed as failed:
                 kind, evidence = failed.fault
-            if faults or kind == "weak":
+            if faults or kind in ("weak", "no better"):
                 raise NotHardened(f"no model was saved, since on the validation images {evidence}: {ADVICE[kind]}")
             faults.append(evidence)
             effort = effort.stronger() if kind == "overfitted" else effort.gentler()

@@ -120,10 +120,9 @@ def _table(report: HardenReport) -> Table:
     if "before" in report.models:
         body.append(["change", *(with_interval(report.gain("after", *of, over="before"), "+.1f") for of in figures)])
     total = report.manifest["data"]["images"]["test"]
-    caption = (
-        f"Accuracy (%) with 95 % intervals. Clean and noisy images are all {total:,} "
-        f"of the test split. Under a threat it is the worst case on {report.attacked:,} of them."
-    )
+    caption = f"Accuracy (%) with 95 % intervals. Clean and noisy images are all {total:,} of the test split."
+    if report.threats:
+        caption += f" Under a threat it is the worst case on {report.attacked:,} of them."
     return Table("hardened", caption, [["Model", *report.figures]], body, stubs=1)
 
 

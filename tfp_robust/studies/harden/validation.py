@@ -53,7 +53,7 @@ def with_noise(images: Array, sigma: float, seed: int) -> Array:
 class Fault(NamedTuple):
     """Why a model is not hardened."""
 
-    kind: str  # "collapsed", "overfitted" or "weak"
+    kind: str  # "collapsed", "overfitted", "weak" or "no better"
     evidence: str
 
 
@@ -130,5 +130,6 @@ class Validation:
             if worst < LEAST_WORST_CASE:
                 return Fault("weak", f"it is only {worst:.0f} % right under {name}")
         if before and found.worst and found.robust <= before.robust:
-            return Fault("weak", f"it is {found.robust:.0f} % right under threat, and was {before.robust:.0f} % before")
+            evidence = f"it is {found.robust:.0f} % right under threat, and was {before.robust:.0f} % before"
+            return Fault("no better", evidence)
         return None
