@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from tfp_robust import files
-from tfp_robust.errors import InputError
+from tfp_robust.errors import InputError, blamed_on
 
 IMAGES = np.random.default_rng(0).integers(256, size=(2, 3, 4, 4, 3))
 
@@ -75,3 +75,8 @@ def test_a_folders_hash_follows_links_and_names(tmp_path):
         hashes.add(files.digest_files(model))
         (model / version).unlink()
     assert len(hashes) == 3
+
+
+def test_an_array_in_an_error_does_not_crowd_out_its_cause():
+    with pytest.raises(InputError, match=r"object \[\.\.\.\] is no tensor"), blamed_on("the attack failed"):
+        raise ValueError(f"object {np.random.default_rng(0).random((2, 8, 8, 3))} is no tensor")

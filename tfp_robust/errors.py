@@ -7,6 +7,9 @@ from contextlib import contextmanager
 
 from pydantic import ValidationError
 
+_PRINTED_ARRAY = re.compile(r"\[[\s\d\[\].,e+-]{60,}\]")
+"""Pixels in an error's text, which would crowd out its cause."""
+
 
 class InputError(ValueError):
     """A file or setting cannot be used. The message is one line and names it."""
@@ -35,5 +38,6 @@ def blamed_on(what: str, advice: str = "") -> Iterator[None]:
     except (InputError, MemoryError):
         raise
     except (Exception, SystemExit) as error:  # an exit with 0 would pass a gate
-        reason = textwrap.shorten(re.sub(r"\x1b\[\d+m", "", str(error)), 240, placeholder=" ...")
+        text = _PRINTED_ARRAY.sub("[...]", re.sub(r"\x1b\[\d+m", "", str(error)))
+        reason = textwrap.shorten(text, 240, placeholder=" ...")
         raise InputError(f"{what} ({type(error).__name__}: {reason}){advice}") from error

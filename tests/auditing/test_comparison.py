@@ -166,3 +166,13 @@ def test_a_surrogate_also_attacks_a_black_box_model_in_l2():
 def test_a_model_that_exits_does_not_pass_for_an_audit():
     with pytest.raises(InputError, match="SystemExit"):
         tfp_robust.audit(lambda x: sys.exit(0), np.zeros((2, 4, 4, 3)), [0, 1])
+
+
+def test_the_printed_summary_has_both_norms_and_a_clear_difference_at_any_budget():
+    """The two models agree on every image until the budget reaches the second one's boundary."""
+    levels = np.repeat([60, 180], 20)
+    images, labels = np.uint8(np.ones((1, 4, 4, 3)) * levels[:, None, None, None]), levels > 128
+    chosen = PLAN | {"epsilons": [2 / 255, 8 / 255, 0.15], "l2_epsilons": [0.5]}
+    printed = str(tfp_robust.audit({"old": brightness(120), "new": brightness(160)}, images, labels, **chosen))
+    assert "Worst-case accuracy (%) in L₂" in printed
+    assert "holds zero. The largest clear difference is \N{MINUS SIGN}50.0" in " ".join(printed.split())

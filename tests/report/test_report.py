@@ -1,5 +1,7 @@
 import json
+import re
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -12,6 +14,8 @@ from pipelines import report as command
 from tfp_robust.report.latex_table import floats
 from tfp_robust.report.table import Bold
 from tfp_robust.report.text import markdown
+from tfp_robust.studies.audit.findings import findings
+from tfp_robust.studies.audit.results import Audit
 from tfp_robust.studies.paper import differences, tables
 from tfp_robust.studies.paper.results import Results
 from tfp_robust.studies.reports import rebuild
@@ -114,3 +118,13 @@ def test_missing_or_damaged_results_get_one_line(tmp_path, text, message):
         (tmp_path / "manifest.json").write_text(text)
     with pytest.raises(SystemExit, match=f"^error: .*{message}"):
         command.main([str(tmp_path)])
+
+
+@pytest.mark.parametrize("failed", ["ensemble", "cnn-control"])
+def test_the_findings_credit_no_gain_that_rests_on_a_failed_check(root, failed):
+    audit = Audit.read(root / "reports/published-gtsrb/audit")
+    check = {"check": "noise", "status": "fail", "images": 50, "evidence": "planted"}
+    records = [record | {"checks": [check]} if record["model"] == failed else record for record in audit.records]
+    gain = re.compile(r"leaves out zero for [^.]*Ensemble")
+    assert gain.search(" ".join(findings(audit)))
+    assert not gain.search(" ".join(findings(replace(audit, records=records))))

@@ -71,7 +71,7 @@ def _beats_guessing(outcomes: Outcomes) -> Verdict:
         return _verdict(None, "all images are of one class")
     accuracy, chance = right.sum() / true.sum(), (true / true.sum()) @ (said / true.sum())
     passed = bool(accuracy - chance >= 0.2 * (1 - chance))
-    advice = "" if passed else "; check the order of the classes and the normalization"
+    advice = "" if passed else "; check its training, the order of the classes and the normalization"
     return _verdict(passed, f"{accuracy:.1%} right when clean, against {chance:.1%} by guessing{advice}")
 
 
@@ -169,7 +169,7 @@ def _beside_tested(
 def _challenge(outcomes: Outcomes, families: Families, names: Collection[str], who: str) -> Verdict:
     """How many more images fall once the attacks `names` join the tested ones, at the budget where most do."""
     if not names:
-        return _verdict(None, "there is no other model to transfer from")
+        return _verdict(None, "no attack was transferred from another model")
     compared = _beside_tested(outcomes, families, names)
     gaps = {threat: max(before.accuracy.sum() - after.accuracy.sum(), 0) for threat, before, after in compared}
     threat, where = max(gaps, key=gaps.__getitem__), "any budget"

@@ -35,14 +35,19 @@ def _with_first(audit: Audit) -> tuple[str, pd.DataFrame]:
 def findings(audit: Audit) -> Iterator[str]:
     """A sentence for each model after the first, and one if their images differ in size."""
     first, rows = _with_first(audit)
-    shown = (rows.condition == "worst-case") & rows.epsilon.isin(audit.budgets(catalog.SMALL, catalog.HEADLINE))
-    for model, own in rows[shown | (rows.condition == "clean")].groupby("model", sort=False):
+    usual = (rows.condition == "worst-case") & rows.epsilon.isin(audit.budgets(catalog.SMALL, catalog.HEADLINE))
+    for model, own in rows.groupby("model", sort=False):
+        shown = list(own[usual[own.index] | (own.condition == "clean")].itertuples())
         found = [
             f"{_difference(row)} {'when clean' if row.condition == 'clean' else f'at ε = {budget(row.epsilon)}'}"
-            for row in own.itertuples()
+            for row in shown
         ]
-        unclear = "" if any(map(_clear, own.itertuples())) else " Each of these intervals holds zero."
-        yield f"On the same images, {audit.models[model].name} less {first} is, in points, {listed(found)}.{unclear}"
+        text = f"On the same images, {audit.models[model].name} less {first} is, in points, {listed(found)}."
+        if not any(map(_clear, shown)):
+            text += " Each of these intervals holds zero."
+            if elsewhere := max(filter(_clear, own.itertuples()), key=lambda row: abs(row.difference), default=None):
+                text += f" The largest clear difference is {_difference(elsewhere)} ({_case(elsewhere)})."
+        yield text
     if len(rows) and len({tuple(record["shape"]) for record in audit.records}) > 1:
         yield (
             "The models take images of different sizes, and each budget is in a model's own pixels. "

@@ -17,9 +17,13 @@ ONE_TRAINING = (
 
 
 def _clear_gains(audit: Audit, kinds: list[str], epsilon: float) -> str:
-    gains = {audit.models[kind].name: audit.gain(kind, "worst-case", epsilon) for kind in kinds}
+    """A difference counts only if the checks passed for both of its models."""
+    if catalog.CONTROL in audit.distrusted:
+        return "The control failed a check, so no gain over it counts."
+    gains = {audit.models[k].name: audit.gain(k, "worst-case", epsilon) for k in kinds if k not in audit.distrusted}
     clear = [f"{name} {with_interval(gain, '+.1f')}" for name, gain in gains.items() if gain.low > 0 or gain.high < 0]
-    found = f"the interval of the gain over the control leaves out zero for {listed(clear or ['no model'])}"
+    none = "no trusted model" if audit.distrusted else "no model"
+    found = f"the interval of the gain over the control leaves out zero for {listed(clear or [none])}"
     return f"At ε = {budget(epsilon)}, {found}."
 
 
@@ -31,7 +35,7 @@ def _transfer(audit: Audit) -> str:
             for kind in audit.transferred_to
         ]
         return f"Under attacks made on {audit.transfer_source} at ε = {budget(epsilon)}, {listed(kept)}."
-    others = [kind for kind in audit.models if kind not in (catalog.SOURCE, catalog.CONTROL)]
+    others = [kind for kind in audit.models if kind not in (catalog.SOURCE, catalog.CONTROL, *audit.distrusted)]
     gains = [f"{audit.models[k].name} {with_interval(audit.gain(k, 'transfer', epsilon), '+.1f')}" for k in others]
     baseline, control = (audit.accuracy(k, "transfer", epsilon).value for k in (catalog.SOURCE, catalog.CONTROL))
     return (

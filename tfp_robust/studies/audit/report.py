@@ -4,7 +4,10 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from tfp_robust.core.units import budget
+import pandas as pd
+
+from tfp_robust import catalog
+from tfp_robust.core.units import NORMS, budget
 from tfp_robust.report import checks
 from tfp_robust.report.document import Document, Outline
 from tfp_robust.report.outline import assemble, audited, for_terminal, opening, set_up, stated_method
@@ -68,12 +71,22 @@ class AuditReport(Audit):
         return replace(document, files=files, footer=footer)
 
     def __str__(self) -> str:
-        worst = self.worst_case.pivot_table("accuracy", "model", "epsilon", sort=False).rename(columns=budget)
-        worst = worst.rename(index={key: self.models[key].name for key in self.black_box}).rename_axis(columns="ε")
-        found = for_terminal("Worst-case accuracy (%) in L∞", worst, [*findings(self), *breakdown.saved(self)])
+        *first, last = self._worst_cases()
+        found = [
+            *(for_terminal(*each) for each in first),
+            for_terminal(*last, [*findings(self), *breakdown.saved(self)]),
+        ]
         return "\n\n".join(
-            filter(None, [opening(self, *threat_report.tried(self)), found, "\n".join(gate.lines(self))])
+            filter(None, [opening(self, *threat_report.tried(self)), *found, "\n".join(gate.lines(self))])
         )
+
+    def _worst_cases(self) -> Iterator[tuple[str, pd.DataFrame]]:
+        """For each norm that was tried, a title and the accuracy of each model at each budget."""
+        for norm, name in NORMS.items():
+            if len(rows := self.where(condition=catalog.in_norm("worst-case", norm))):
+                worst = rows.pivot_table("accuracy", "model", "epsilon", sort=False).rename(columns=budget)
+                worst = worst.rename(index={key: self.models[key].name for key in self.black_box})
+                yield f"Worst-case accuracy (%) in {name}", worst.rename_axis(columns="ε")
 
 
 def _alarm(audit: Audit) -> Iterator[Table | Plot]:
