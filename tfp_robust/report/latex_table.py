@@ -54,7 +54,7 @@ def _row(cells: Sequence[str]) -> str:
     return ("{}" if text.startswith(("[", "*", "(")) else "") + text + r" \\"
 
 
-def _groups(table: Table) -> list[tuple[Sequence[str], list[Sequence[str]]]]:
+def _groups(table: Table) -> list[tuple[list[str], list[list[str]]]]:
     """The runs of rows that share their first names, each with those names."""
     return [(names, list(rows)) for names, rows in groupby(table.body, key=lambda row: row[: table.stubs - 1])]
 
