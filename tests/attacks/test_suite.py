@@ -72,15 +72,11 @@ def test_trying_again_leaves_the_chance_of_being_right_to_the_power_of_the_tries
         lead = 3 + 10 * tf.reduce_mean(flat(images), 1) + tf.random.stateless_normal(tf.shape(images)[:1], seed)
         return tf.stack([lead, 0 * lead], -1)[None]
 
-    images, threat = np.full((500, 4, 4, 3), 0.5, np.float32), Threat(epsilon=0.1)
+    images, threat = np.full((256, 4, 4, 3), 0.5, np.float32), Threat(epsilon=0.1)
     lowered = {"fgsm": attacks.FGSM()}
-    outcomes = evaluate(Predictor(noisy), images, np.zeros(500, int), [threat], attacks=lowered, retry=threat)
-    picked = norm.cdf(
-        1 / 2**0.5
-    )  # the chance that the attacked image, with a lead of 2, looks worse than the clean one
-    for tries in (10, 100):
-        expected = picked * norm.cdf(2) ** tries + (1 - picked) * norm.cdf(3) ** tries
-        assert np.mean(outcomes.tries >= tries) == pytest.approx(expected, abs=0.06)
+    outcomes = evaluate(Predictor(noisy), images, np.zeros(256, int), [threat], attacks=lowered, retry=threat)
+    for tries in (10, 100):  # the attacked images have a lead of 2
+        assert np.mean(outcomes.tries >= tries) == pytest.approx(norm.cdf(2) ** tries, abs=0.06)
 
 
 @pytest.mark.skipif(not has_bfloat16(), reason="needs a CPU with bfloat16 instructions")

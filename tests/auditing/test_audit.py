@@ -66,10 +66,14 @@ def test_a_posterior_is_attacked_as_well_as_its_mean(plain, random):
 
 
 def test_bad_luck_is_not_counted_as_an_attack():
-    """This model ignores the image and is wrong on 30 % of its calls. Picking unlucky calls would leave nothing."""
+    """This model ignores the image and is wrong on 30 % of its calls. Picking unlucky calls would leave nothing.
+
+    Its noise is its own, so the candidates cannot be seen on the same draws.
+    """
+    noise = tf.random.Generator.from_seed(0)
 
     def sample(images, seed):
-        wrong = tf.random.stateless_uniform([1, tf.shape(images)[0]], seed) < 0.3
+        wrong = noise.uniform([1, tf.shape(images)[0]]) < 0.3
         return tf.one_hot(tf.cast(wrong, tf.int32), 2)
 
     images, threat = np.zeros((1000, 1, 1, 1), np.float32), Threat(epsilon=0.1)

@@ -24,7 +24,7 @@ CLOSE, CLOSE_CALLS = 6.0, 7
 """A candidate within so many standard errors of the boundary is shown so many more times before it steers anything."""
 
 CHOOSING_SEED = derive_seed(0, "choosing")
-"""All candidates are seen on the same draws. On draws of their own, the luckiest would often beat the most harmful."""
+"""All candidates are seen from this seed. On draws of their own, the luckiest would often beat the most harmful."""
 
 BROKEN_FRAME = 0.05
 """The share of right pixels up to which a frame counts as broken."""
