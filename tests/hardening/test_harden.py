@@ -102,6 +102,8 @@ def test_the_command_trains_one_network_and_does_not_repeat_itself(tmp_path, cap
     assert "Hardening: Digits" in compile_report(report.folder)
     with pytest.raises(SystemExit, match="exists already"):
         harden.main([*command, "--seed", "1"])
+    with pytest.raises(SystemExit, match="keeps its own files"):
+        harden.main([*(part.replace(str(to), f"{tmp_path}/saved_models/new") for part in command), "--name", "new"])
     with pytest.raises(SystemExit, match="a folder in our own format"):
         harden.main([part.replace(str(to), f"{to}.Keras") for part in command])
 

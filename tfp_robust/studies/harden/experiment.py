@@ -109,6 +109,9 @@ class _Run:
     def check_destination(self) -> None:
         """Nothing is ever replaced, least of all the user's own model."""
         to, suffix = self.settings.to, self.subject.suffix
+        own = self.settings.models_folder, self.settings.report_folder
+        if to and any(folder.resolve().is_relative_to(to.resolve()) for folder in own):
+            raise InputError(f"this run keeps its own files in {to}: give --to another path")
         if to and to.exists() and not (self.path.exists() and digest_files(to) == digest_files(self.path)):
             raise InputError(f"{to} exists already: remove it, or give --to another path")
         if to and not (folder := next(parent for parent in to.absolute().parents if parent.exists())).is_dir():
