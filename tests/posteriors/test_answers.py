@@ -88,6 +88,25 @@ def test_an_answer_follows_the_results(swag, expected):
     assert expected in said(**swag)
 
 
+def test_repeats_that_disagree_hide_neither_a_large_clean_loss_nor_the_best_alarm():
+    manifest = {
+        "settings": {"dataset": "digits", "epsilons": [THREAT.epsilon], "attack_draws": [1]},
+        "data": {"images": {"test": 4000}},
+    }
+    records = [
+        each | {"repeat": repeat}
+        for repeat, (clean, caught) in enumerate([(78, 10), (84, 20)])
+        for each in (
+            *map(record, ("cnn", "swa", "ensemble", "laplace")),
+            record("swag", worst=60, clean=clean, caught=caught),
+        )
+    ]
+    results = Posteriors(Path(), manifest, records)
+    assert results.over_point("swag", "clean-test").high > 0
+    assert next(answers.robustness(results)).startswith("Only at a cost in clean accuracy")
+    assert "of SWAG, catches 15.0" in next(answers.alarms(results))
+
+
 def test_a_chain_that_has_not_converged_supports_no_claim():
     text = said(worst=60, fgsm=90, caught=100, agreement=0.0, ece=-3.0, converged=False)
     assert text.startswith("Not converged, and so left out of the answers: SWAG. No clear gain")

@@ -19,6 +19,9 @@ NOTHING_COUNTS = "These results cannot say, since no posterior counts."
 HOLDS, HOLDS_IN_PART = 95, 50
 """The per cent of errors that an alarm must catch, at the low end of its interval."""
 
+COSTLY = 1.0
+"""Points of clean accuracy whose loss counts even if it is not clear, or few repeats would hide any loss."""
+
 Estimates = Mapping[str, Estimate]
 
 
@@ -35,9 +38,9 @@ def _above(estimates: Estimates) -> dict[str, Estimate]:
 
 
 def _cost(results: Posteriors, kind: str) -> str:
-    """Empty, unless the model is clearly worse than its point estimate on clean images."""
+    """Empty, unless the model is worse than its point estimate on clean images: clearly, or by much."""
     clean = results.over_point(kind, "clean-test")
-    return f", but {signed(clean.value)} when clean" if clean.high < 0 else ""
+    return f", but {signed(clean.value)} when clean" if clean.high < 0 or clean.value < -COSTLY else ""
 
 
 def _gains(results: Posteriors, gains: Estimates) -> str:
@@ -64,7 +67,7 @@ def left_out(results: Posteriors) -> Iterator[str]:
 
 
 def robustness(results: Posteriors) -> Iterator[str]:
-    """The first answer, at each of the two budgets. It is yes if one posterior beats both, at no clear cost."""
+    """The first answer, at each of the two budgets. It is yes if one posterior beats both, at no cost."""
     for epsilon in results.budgets(catalog.SMALL, catalog.HEADLINE):
         point = {kind: results.over_point(kind, "worst-case", epsilon) for kind in results.counted}
         ensemble = {kind: results.over_ensemble(kind, epsilon) for kind in results.counted}
@@ -132,7 +135,9 @@ def alarms(results: Posteriors) -> Iterator[str]:
     found = {kind: results.caught(kind, results.best_alarm(kind)) for kind in results.counted}
     caught, at = {kind: share for kind, share in found.items() if share}, f"at ε = {budget(results.headline)}"
     if caught:
-        best = max(caught, key=lambda kind: caught[kind].low)
+        best = max(
+            caught, key=lambda kind: (caught[kind].low >= HOLDS, caught[kind].low >= HOLDS_IN_PART, caught[kind])
+        )
         low, gains = caught[best].low, {kind: results.alarm_gain(kind) for kind in results.counted}
         verdict = "An alarm holds" if low >= HOLDS else "An alarm holds in part" if low >= HOLDS_IN_PART else None
         yield (
