@@ -6,14 +6,17 @@ import pandas as pd
 import pytest
 
 from tfp_robust import catalog
+from tfp_robust.files import read_json
 from tfp_robust.report.intervals import student
 from tfp_robust.report.text import mean_and_spread, signed, with_interval
 from tfp_robust.studies.audit.requirements import Requirement
 from tfp_robust.studies.audit.results import Audit
 from tfp_robust.studies.benchmark.results import Benchmark
 from tfp_robust.studies.benchmark.task_list import TASKS
+from tfp_robust.studies.certify.report import CertifyReport
 from tfp_robust.studies.defenses.results import Defenses
 from tfp_robust.studies.detectors.results import Detectors
+from tfp_robust.studies.harden.report import HardenReport
 from tfp_robust.studies.paper.differences import BAYESIAN, differences
 from tfp_robust.studies.paper.results import Results
 from tfp_robust.studies.posteriors.results import Posteriors
@@ -185,8 +188,9 @@ def test_the_documented_posteriors_are_the_published_ones(root):
             expected += [with_interval(gain, "+.1f") for gain in gains]
         assert cells == expected
     readme = " ".join((root / "README.md").read_text("utf-8").split())
-    (_, small, large, *_), plain = lines["hmc"], lines["mlp"][1]
-    assert f"keeps {small} % where the plain network keeps {plain} %. At 8/255 it keeps only {large} %" in readme
+    assert f"keeps {lines['hmc'][2]} % of the images where the plain network keeps {lines['mlp'][2]} %" in readme
+    for gain in (results.over_point("hmc", "worst-case", 8 / 255), results.over_ensemble("hmc", 8 / 255)):
+        assert with_interval(gain, "+.1f") in page
 
 
 def test_the_documented_threats_are_the_published_ones(root):
@@ -197,3 +201,21 @@ def test_the_documented_threats_are_the_published_ones(root):
     for name, cells in lines:
         row = Requirement.parse(f"{name}=1").row
         assert cells == " | ".join(f"{audit.accuracy(model, *row).value:.1f}" for model in audit.models)
+
+
+def test_the_documented_hardened_models_are_the_published_and_the_shipped_ones(root):
+    folder, page = root / "reports/published-examples", (root / "docs/harden.md").read_text("utf-8")
+    for row in pd.read_csv(folder / "small-cnn.csv").itertuples():
+        cells = " | ".join(f"{cell:.1f}" for cell in row[4:8])
+        assert f"| {row.images} | {cells} | {row.cpu_minutes:.0f} |" in page
+    accurate, robust = (HardenReport.read(folder / name) for name in ("accurate", "robust"))
+    bounds = CertifyReport.read(folder / "bounds")
+    for phrase in (
+        f"| {accurate.summary.clean.item():.2f} | {accurate.accuracy('after', 'worst-case', 8 / 255).value:.1f} in",
+        f"| {robust.summary.clean.item():.1f} | {robust.summary['linf:8/255'].item():.1f} in",
+        f"{bounds.bounds.certified[0.25]:.1f} at L2 radius 0.25, and {bounds.bounds.certified[0.5]:.1f} at 0.5",
+    ):
+        assert phrase in page
+    for name, report in {"accurate": accurate, "robust": robust}.items():
+        shipped = read_json(root / f"saved_models/examples/gtsrb-{name}/model.json", version=1)
+        assert shipped["facts"]["history"] == report.after["training"]["history"]
