@@ -11,7 +11,7 @@ from tfp_robust.adapters.extras import require
 from tfp_robust.adapters.interface import WAY_ROUND, Activated, Foreign
 from tfp_robust.errors import InputError
 
-__all__ = ["READERS", "Activated", "Foreign", "read"]
+__all__ = ["READERS", "SUFFIXES", "Activated", "Foreign", "read"]
 
 
 def _through_extra(module: str, packages: tuple[str, ...], extra: str, what: str) -> Callable[[Path], Foreign]:
@@ -47,6 +47,9 @@ READERS: list[tuple[Callable[[Path], bool], Callable[[Path], Foreign]]] = [
 """For each format, a function that tells whether a path holds it, and one that opens it."""
 
 PICKLES = (".pkl", ".pickle", ".joblib", ".pt", ".pth", ".ckpt", ".pt2", ".ptl", ".jit", ".torchscript")
+KERAS = (".h5", ".hdf5", ".keras")
+SUFFIXES = (*KERAS, ".onnx", ".tflite", *PICKLES)
+"""Those of other people's model files, whether or not they can be opened."""
 
 
 def read(path: Path) -> Foreign:
@@ -58,7 +61,7 @@ def read(path: Path) -> Foreign:
             return reader(path)
     if not path.is_dir():
         raise InputError(
-            f"{path} is neither a Keras file (.h5, .hdf5, .keras), an .onnx or .tflite file, nor a SavedModel's folder"
+            f"{path} is neither a Keras file ({', '.join(KERAS)}), an .onnx or .tflite file, nor a SavedModel's folder"
         )
     inside = sorted(found.parent for found in path.glob("[!.]*/model.json"))
     hint = f": name one model, such as {inside[0]}" if inside else ""

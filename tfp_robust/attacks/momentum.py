@@ -19,14 +19,22 @@ LONG_RUN = 8
 @dataclass
 class _CosineStep(Optimizer):
     velocity: np.ndarray
-    noisy: np.ndarray  # the gradient may be mostly noise, so the velocity averages about √steps of them
+
+    def decay(self, steps: int) -> float:
+        return DECAY
 
     def move(self, loss: np.ndarray, gradient: np.ndarray, step: int, steps: int, of: Attempts, threat: Threat) -> None:
-        decay = max(DECAY, 1 - steps**-0.5) if self.noisy.any() else DECAY
-        self.velocity = decay * self.velocity + REGIONS["l2"].unit(gradient)
+        self.velocity = self.decay(steps) * self.velocity + REGIONS["l2"].unit(gradient)
         size = (2 if steps >= LONG_RUN else 1) * (1 + math.cos(math.pi * step / steps)) / 2
         moved = self.point + per_image(size * of.budgets) * threat.unit(self.velocity)
         self.point = threat.project(moved, of.images, of.budgets)
+
+
+class _NoisyCosineStep(_CosineStep):
+    """The gradient may be mostly noise, so the velocity averages about √steps of them."""
+
+    def decay(self, steps: int) -> float:
+        return max(DECAY, 1 - steps**-0.5)
 
 
 @options
@@ -34,4 +42,4 @@ class Momentum(GradientAscent):
     """Its step does not depend on the loss, so it gets far in a few steps and a noisy loss does not stall it."""
 
     def optimizer(self, points: np.ndarray, budgets: np.ndarray, *, noisy: bool) -> Optimizer:
-        return _CosineStep(points, np.zeros_like(points), np.full(len(points), noisy))
+        return (_NoisyCosineStep if noisy else _CosineStep)(points, np.zeros_like(points))

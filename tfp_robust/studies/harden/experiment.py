@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from tfp_robust.adapters import foreign
 from tfp_robust.adapters.opening import open_model
 from tfp_robust.adapters.target import Adapted
 from tfp_robust.core.accuracy import class_accuracies
@@ -39,8 +40,6 @@ OF_THE_TRAINING = (
 )
 OF_THE_AUDIT = ("test_images", "draws", "steps", "queries")
 """The settings that decide each. Those of the audit may change without a new training."""
-
-OTHER_FORMATS = (".keras", ".h5", ".hdf5", ".onnx", ".tflite", ".pt", ".pth")
 
 Audit = Callable[[dict[str, Predictor], Array, np.ndarray], Report]
 """From models by name, test images and their labels to an audit's results."""
@@ -118,7 +117,7 @@ class _Run:
             raise InputError(f"{folder} is a file: give --to a path in a folder")
         if to and suffix and to.suffix != suffix:
             raise InputError(f"the hardened model is a {suffix} file like the original: end --to with {suffix}")
-        if to and not suffix and to.suffix.lower() in OTHER_FORMATS:
+        if to and not suffix and to.suffix.lower() in foreign.SUFFIXES:
             raise InputError(f"this hardened model is a folder in our own format: leave {to.suffix} out of --to")
 
     def train(self, repeat: Repeat) -> None:
