@@ -81,7 +81,7 @@ def test_a_report_with_repeats_and_a_failure_compiles_and_marks_it(audited, tmp_
         manifest["records"].append(f"{name}2")
     (folder / "manifest.json").write_text(json.dumps(manifest))
     rebuild(folder)
-    assert "Ensemble are not to be trusted" in compile_report(folder)
+    assert "Ensemble† are not to be trusted" in compile_report(folder)
     result = AuditReport.read(folder)
     assert [row[1] for row in tables.headline(result).body if "†" in row[1]] == ["Ensemble†"]
     assert set(result.rows.query("not trusted")[["model", "repeat"]].itertuples(index=False)) == {("ensemble", 1)}

@@ -10,6 +10,7 @@ from matplotlib.text import Text
 
 from tfp_robust import catalog
 from tfp_robust.report.document import to_toml
+from tfp_robust.report.examined import pack
 from tfp_robust.report.outline import set_up
 from tfp_robust.report.plot import Plot
 from tfp_robust.report.table import Table
@@ -171,9 +172,35 @@ def test_a_failed_check_marks_its_rows_alone(published, study, key, name, label)
     results = checked(name)
     assert not results.trusted
     assert set(results.where(trusted=False)[key]) == {name}
-    assert parts(results, str)[0] == f'The figures for {label} are not to be trusted: it fails "No budget".'
+    assert parts(results, str)[0] == f'The figures for {label}† are not to be trusted: it fails "No budget".'
     assert "checks" in results.document().frames
     for table in parts(results, Table):
         marked = {cell for row in table.body for cell in row if "†" in cell}
         assert marked == {f"{label}†"} or table.name == "transformations"
         assert ("†" in table.caption) == bool(marked)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("study", "key", "name"),
+    [
+        ("audit", "model", "bnn-vi"),
+        ("audit", "model", "cnn-control"),
+        ("defenses", "model", "cnn+jpeg"),
+        ("segmentation", "model", "deeplab"),
+        ("detectors", "detector", "kernel-density"),
+    ],
+)
+def test_a_distrusted_models_figures_reach_no_finding_that_lacks_its_dagger(published, study, key, name):
+    def findings(status, *, flattered):
+        results = published(study)
+        for record in (record for record in results.records if key in record):
+            record["checks"] = [check("unbounded", status if record[key] == name else "pass")]
+            for row in [*record["rows"], *record.get("alarm", ())] if flattered and record[key] == name else ():
+                row |= {measure: 100.0 for measure in ("accuracy", "miou", "extra_l2", "detection") if measure in row}
+                row |= {"correct": pack([True] * row["n"])} if "correct" in row else {}
+        paragraphs = results.document().sections["Findings"]
+        return [text for text in paragraphs if isinstance(text, str) and "†" not in text]
+
+    assert findings("pass", flattered=True) != findings("pass", flattered=False)
+    assert findings("fail", flattered=True) == findings("fail", flattered=False)

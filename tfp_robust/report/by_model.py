@@ -37,6 +37,11 @@ def marked(results: Report, key: Any, text: str) -> str:
     return f"{text}†" if key in results.distrusted else text
 
 
+def named(results: Report, key: Any) -> str:
+    """The model's whole name, `marked`."""
+    return marked(results, key, results.models[key].name)
+
+
 def by_model(
     results: Report,
     name: str,

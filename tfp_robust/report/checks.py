@@ -5,7 +5,7 @@ from itertools import takewhile
 
 import pandas as pd
 
-from tfp_robust.report.by_model import by_model
+from tfp_robust.report.by_model import by_model, named
 from tfp_robust.report.results import Report
 from tfp_robust.report.table import Bold, Table
 from tfp_robust.report.text import NONE, listed
@@ -116,7 +116,9 @@ def distrust(results: Report) -> Iterator[str]:
     """A sentence for each model that failed a check, and one if checks are missing. They qualify all findings."""
     for key, failures in results.failures.groupby(results.key, sort=False):
         failed = listed([f'"{_title(check)}"' for check in failures.check.unique()])
-        yield f"The figures for {results.models[key].name} are not to be trusted: it fails {failed}."
+        yield f"The figures for {named(results, key)} are not to be trusted: it fails {failed}."
+    if results.distrusted and len(results.models) > 1:
+        yield "The findings leave a model with a † out of every range, comparison and verdict."
     if not results.checked:
         yield "These results were stored without checks on the attacks, so a failed attack could pass for robustness."
 

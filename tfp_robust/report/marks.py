@@ -9,7 +9,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from tfp_robust.report.by_model import marked
+from tfp_robust.report.by_model import named
 from tfp_robust.report.plot import canvas, legend
 from tfp_robust.report.results import Report
 
@@ -67,7 +67,7 @@ def series(results: Report) -> list[Series]:
         found.setdefault((family, None) if joins else ("", key), []).append(key)
     made = []
     for place, ((family, _), keys) in enumerate(found.items()):
-        label, color = marked(results, keys[0], results.models[keys[0]].name), results.models[keys[0]].color
+        label, color = named(results, keys[0]), results.models[keys[0]].color
         if len(keys) > 1:
             label, color = f"{len(keys)} {family} models", FAMILY_COLORS[family]
         made.append(Series(keys, style(label, color, place)))

@@ -2,7 +2,7 @@
 
 import re
 import textwrap
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator, Mapping
 from typing import Any
 
 import pandas as pd
@@ -111,10 +111,13 @@ def _prefix(results: Report, title: str) -> str:
     return "-".join([*words[:2], digest(title, settings, models)[:6]])
 
 
-def for_terminal(title: str, table: pd.DataFrame, paragraphs: Iterable[str] = ()) -> str:
-    """A `table` of percentages under its `title`, and then `paragraphs`."""
-    figures = table.rename_axis(index=None).to_string(float_format="{:.1f}".format, na_rep=NONE)
-    return "\n\n".join([f"{title}\n{figures}", *map(_wrapped, paragraphs)])
+def for_terminal(tables: Mapping[str, pd.DataFrame], paragraphs: Iterable[str] = ()) -> str:
+    """`tables` of percentages, each under its title, and then `paragraphs`."""
+    shown = [
+        f"{title}\n{table.rename_axis(index=None).to_string(float_format='{:.1f}'.format, na_rep=NONE)}"
+        for title, table in tables.items()
+    ]
+    return "\n\n".join([*shown, *map(_wrapped, paragraphs)])
 
 
 def opening(results: Report, *more: str) -> str:

@@ -183,6 +183,11 @@ class Report:
         return {key for key, _ in self.failures.groupby(self.key)}
 
     @property
+    def trusted_models(self) -> list[Any]:
+        """The keys of the other `models`. Only they enter a range, a comparison or a verdict in the findings."""
+        return [key for key in self.models if key not in self.distrusted]
+
+    @property
     def trusted(self) -> bool:
         """The checks ran and none failed. Otherwise the true figures under attack may be lower than those found."""
         return self.checked and self.failures.empty

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tfp_robust.core.units import NORMS, budget
-from tfp_robust.report.by_model import marked
+from tfp_robust.report.by_model import named
 from tfp_robust.report.pictures import decoded
 from tfp_robust.report.plot import Plot, picture_grid
 from tfp_robust.report.results import select
@@ -23,10 +23,6 @@ def _records(audit: Audit) -> list[Record]:
     return [record for record in audit.records if "images" in record and not audit.catalogued]
 
 
-def _name(audit: Audit, record: Record) -> str:
-    return marked(audit, record["model"], audit.models[record["model"]].name)
-
-
 def _accuracy(row: Any) -> str:
     return with_interval((row["accuracy"], row["accuracy_low"], row["accuracy_high"]))
 
@@ -38,7 +34,7 @@ def weakest(audit: Audit) -> Iterator[str]:
             row = ranked.iloc[0]
             equal = int(np.sum(ranked.accuracy == row.accuracy)) - 1
             yield (
-                f'The weakest class of {audit.models[record["model"]].name} is "{row["class"]}", which keeps '
+                f'The weakest class of {named(audit, record["model"])} is "{row["class"]}", which keeps '
                 f"{_accuracy(row)} % of its {row.n:,} image{'s' * int(row.n > 1)} at ε = {budget(row.epsilon)}."
                 + (f" Of the {len(ranked):,} classes, {equal + 1:,} have this accuracy." if equal else "")
             )
@@ -55,7 +51,7 @@ def _classes(audit: Audit, record: Record, number: int) -> Table:
         body.append([row["class"], f"{row.n:,}", f"{clean[row.label]:.1f}", _accuracy(row), "".join(taken[:1]) or NONE])
     which = f"The {MOST_CLASSES} weakest of {len(ranked):,} classes" if len(ranked) > MOST_CLASSES else "Each class"
     caption = (
-        f"{which} of {_name(audit, record)}, by worst-case accuracy (%) with its 95 % interval. "
+        f"{which} of {named(audit, record['model'])}, by worst-case accuracy (%) with its 95 % interval. "
         "A class with few images may be at the top by chance."
     )
     header = ["Class", "Images", "Clean", f"L∞ ε = {budget(epsilon)}", "Most often turned into"]
@@ -76,7 +72,7 @@ def _sheet(audit: Audit, record: Record, number: int) -> Plot:
         strips.append((f"{short_name(names[true])}\ntaken for\n{short_name(names[wrong])}", pictures, None))
     norm, epsilon = record["pairs"][0]["norm"], record["pairs"][0]["epsilon"]
     caption = (
-        f"Images that {_name(audit, record)} gets right when clean and wrong within {NORMS[norm]} ε = "
+        f"Images that {named(audit, record['model'])} gets right when clean and wrong within {NORMS[norm]} ε = "
         f"{budget(epsilon, norm)}. The change is stretched so that the budget spans black to white."
     )
     return Plot(f"pairs-{number}", caption, picture_grid(strips, left=1.3, headings=["Clean", "Adversarial", "Change"]))

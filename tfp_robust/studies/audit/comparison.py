@@ -7,7 +7,7 @@ import pandas as pd
 
 from tfp_robust import catalog
 from tfp_robust.core.units import Named, budget
-from tfp_robust.report.by_model import marked
+from tfp_robust.report.by_model import named
 from tfp_robust.report.results import select
 from tfp_robust.report.table import Bold, Table
 from tfp_robust.report.text import listed, with_interval
@@ -29,14 +29,14 @@ def _case(row: Any) -> str:
 
 def _with_first(audit: Audit) -> tuple[str, pd.DataFrame]:
     first = next(iter(audit.models))
-    return audit.models[first].name, select(audit.differences, over=first)
+    return named(audit, first), select(audit.differences, over=first)
 
 
 def findings(audit: Audit) -> Iterator[str]:
-    """A sentence for each model after the first, and one if their images differ in size."""
+    """A sentence for each model after the first, if both are trusted, and one if their images differ in size."""
     first, rows = _with_first(audit)
     usual = (rows.condition == "worst-case") & rows.epsilon.isin(audit.budgets(catalog.SMALL, catalog.HEADLINE))
-    for model, own in rows.groupby("model", sort=False):
+    for model, own in select(rows, trusted=True).groupby("model", sort=False):
         shown = list(own[usual[own.index] | (own.condition == "clean")].itertuples())
         found = [
             f"{_difference(row)} {'when clean' if row.condition == 'clean' else f'at ε = {budget(row.epsilon)}'}"
@@ -63,7 +63,7 @@ def section(audit: Audit) -> Iterator[Table]:
     columns = []
     for model, own in rows.groupby("model", sort=False):
         cells = {_case(row): (Bold if _clear(row) else str)(_difference(row)) for row in own.itertuples()}
-        columns.append(("", marked(audit, model, audit.models[model].name), cells))
+        columns.append(("", named(audit, model), cells))
     caption = (
         f"Each model's worst-case accuracy less that of {first}, in points, on the same {audit.subject()}. Brackets "
         "hold paired 95 % intervals, which are not corrected for the many comparisons. Bold ones leave out zero."

@@ -1,10 +1,12 @@
 """An audit in plain sentences, each computed from its results."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from tfp_robust import catalog
 from tfp_robust.core.units import budget
+from tfp_robust.report.by_model import marked, named
 from tfp_robust.report.checks import distrust
+from tfp_robust.report.intervals import Estimate
 from tfp_robust.report.results import select
 from tfp_robust.report.text import listed, span, with_interval
 from tfp_robust.studies.audit import breakdown, comparison, threat_report
@@ -16,11 +18,16 @@ ONE_TRAINING = (
 )
 
 
+def _over_control(audit: Audit, kinds: Iterable[str], condition: str, epsilon: float) -> dict[str, Estimate]:
+    """By name, the gains of those of the `kinds` that can be compared with the control."""
+    compared = [kind for kind in kinds if kind != catalog.CONTROL and not audit.distrusted & {kind, catalog.CONTROL}]
+    return {named(audit, kind): audit.gain(kind, condition, epsilon) for kind in compared}
+
+
 def _clear_gains(audit: Audit, kinds: list[str], epsilon: float) -> str:
-    """A difference counts only if the checks passed for both of its models."""
     if catalog.CONTROL in audit.distrusted:
         return "The control failed a check, so no gain over it counts."
-    gains = {audit.models[k].name: audit.gain(k, "worst-case", epsilon) for k in kinds if k not in audit.distrusted}
+    gains = _over_control(audit, kinds, "worst-case", epsilon)
     clear = [f"{name} {with_interval(gain, '+.1f')}" for name, gain in gains.items() if gain.low > 0 or gain.high < 0]
     none = "no trusted model" if audit.distrusted else "no model"
     found = f"the interval of the gain over the control leaves out zero for {listed(clear or [none])}"
@@ -31,31 +38,31 @@ def _transfer(audit: Audit) -> str:
     (epsilon,) = audit.budgets(PAPER_BUDGET)
     if not audit.catalogued:
         kept = [
-            f"{audit.models[kind].name} keeps {with_interval(audit.accuracy(kind, 'transfer', epsilon))} %"
+            f"{named(audit, kind)} keeps {with_interval(audit.accuracy(kind, 'transfer', epsilon))} %"
             for kind in audit.transferred_to
         ]
         return f"Under attacks made on {audit.transfer_source} at ε = {budget(epsilon)}, {listed(kept)}."
-    others = [kind for kind in audit.models if kind not in (catalog.SOURCE, catalog.CONTROL, *audit.distrusted)]
-    gains = [f"{audit.models[k].name} {with_interval(audit.gain(k, 'transfer', epsilon), '+.1f')}" for k in others]
+    others = _over_control(audit, (kind for kind in audit.models if kind != catalog.SOURCE), "transfer", epsilon)
+    gains = [f"{name} {with_interval(gain, '+.1f')}" for name, gain in others.items()]
     baseline, control = (audit.accuracy(k, "transfer", epsilon).value for k in (catalog.SOURCE, catalog.CONTROL))
     return (
-        f"Attacks made on the baseline CNN at ε = {budget(epsilon)} leave it {baseline:.1f} % of the images, and leave "
-        f"the control CNN {control:.1f} %."
-        + (f" Gains over the control, in points: {'; '.join(gains)}." if gains else "")
+        f"Attacks made on the {marked(audit, catalog.SOURCE, 'baseline CNN')} at ε = {budget(epsilon)} leave it "
+        f"{baseline:.1f} % of the images, and leave the {marked(audit, catalog.CONTROL, 'control CNN')} "
+        f"{control:.1f} %." + (f" Gains over the control, in points: {'; '.join(gains)}." if gains else "")
     )
 
 
 def _direct(audit: Audit) -> Iterator[str]:
     epsilons = audit.budgets(catalog.SMALL, catalog.HEADLINE)
-    plain = [kind for kind, model in audit.models.items() if audit.catalogued and not model.adversarial]
+    plain = [kind for kind in audit.trusted_models if audit.catalogued and not audit.models[kind].adversarial]
     if plain:
         left = [f"{span(audit.accuracy(k, 'worst-case', e).value for k in plain)} at ε = {budget(e)}" for e in epsilons]
-        gains = _clear_gains(audit, [kind for kind in plain if kind != catalog.CONTROL], epsilons[0])
+        gains = _clear_gains(audit, plain, epsilons[0])
         yield f"Attacked directly, the models without adversarial training keep {listed(left)}. {gains}"
     for kind in (kind for kind in audit.models if kind not in plain):
         left = [f"{with_interval(audit.accuracy(kind, 'worst-case', e))} % at ε = {budget(e)}" for e in epsilons]
         clean = audit.accuracy(kind, "clean").value
-        yield f"Attacked directly, {audit.models[kind].name} falls from {clean:.1f} % to {listed(left)}."
+        yield f"Attacked directly, {named(audit, kind)} falls from {clean:.1f} % to {listed(left)}."
 
 
 def _black_box(audit: Audit) -> Iterator[str]:
@@ -75,15 +82,17 @@ def _tries(audit: Audit) -> Iterator[str]:
         left = select(rows, epsilon=epsilon).groupby("tries").accuracy.mean()
         kept = listed([f"{accuracy:.1f} % after {tries:.0f} tries" for tries, accuracy in left.items()])
         yield (
-            f"{audit.models[kind].name} is random, so an attacker gains by submitting an image again: "
+            f"{named(audit, kind)} is random, so an attacker gains by submitting an image again: "
             f"at ε = {budget(epsilon)} it keeps {kept}."
         )
 
 
 def _alarm(audit: Audit) -> Iterator[str]:
     (epsilon,) = audit.budgets(catalog.HEADLINE)
-    bayesian = [kind for kind, model in audit.models.items() if model.bayesian and not model.adversarial]
-    kinds = bayesian or list(audit.models)
+    if not audit.trusted_models:
+        return
+    bayesian = [k for k in audit.trusted_models if audit.models[k].bayesian and not audit.models[k].adversarial]
+    kinds = bayesian or audit.trusted_models
     rows = audit.alarm[audit.alarm.model.isin(kinds) & (audit.alarm.epsilon == epsilon)]
     means = rows.groupby(["condition", "score", "model"])[["positives", "detection", "silent", "false_alarms"]].mean()
     knowing = means.loc["adaptive"]

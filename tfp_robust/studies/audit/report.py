@@ -9,6 +9,7 @@ import pandas as pd
 from tfp_robust import catalog
 from tfp_robust.core.units import NORMS, budget
 from tfp_robust.report import checks
+from tfp_robust.report.by_model import marked, named
 from tfp_robust.report.document import Document, Outline
 from tfp_robust.report.outline import assemble, audited, for_terminal, opening, set_up, stated_method
 from tfp_robust.report.plot import Plot
@@ -71,21 +72,19 @@ class AuditReport(Audit):
         return replace(document, files=files, footer=footer)
 
     def __str__(self) -> str:
-        *first, last = self._worst_cases()
-        found = [
-            *(for_terminal(*each) for each in first),
-            for_terminal(*last, [*findings(self), *breakdown.saved(self)]),
-        ]
+        found = for_terminal(dict(self._worst_cases()), [*findings(self), *breakdown.saved(self)])
         return "\n\n".join(
-            filter(None, [opening(self, *threat_report.tried(self)), *found, "\n".join(gate.lines(self))])
+            filter(None, [opening(self, *threat_report.tried(self)), found, "\n".join(gate.lines(self))])
         )
 
     def _worst_cases(self) -> Iterator[tuple[str, pd.DataFrame]]:
         """For each norm that was tried, a title and the accuracy of each model at each budget."""
+        labels = {key: named(self, key) if key in self.black_box else marked(self, key, key) for key in self.models}
         for norm, name in NORMS.items():
             if len(rows := self.where(condition=catalog.in_norm("worst-case", norm))):
-                worst = rows.pivot_table("accuracy", "model", "epsilon", sort=False).rename(columns=budget)
-                worst = worst.rename(index={key: self.models[key].name for key in self.black_box})
+                worst = rows.pivot_table("accuracy", "model", "epsilon", sort=False).rename(
+                    index=labels, columns=budget
+                )
                 yield f"Worst-case accuracy (%) in {name}", worst.rename_axis(columns="ε")
 
 

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 
 from tfp_robust import catalog
 from tfp_robust.core.units import CORRUPTIONS, SEVERITIES, Named
-from tfp_robust.report.by_model import marked, plot
+from tfp_robust.report.by_model import named, plot
 from tfp_robust.report.marks import family_note, lines, series
 from tfp_robust.report.pictures import decoded
 from tfp_robust.report.plot import COLUMN_INCHES, Plot, canvas, legend, panel_grid, picture_grid
@@ -50,7 +50,7 @@ def maps(audit: Audit) -> Iterator[Plot]:
         figure.colorbar(image, location="top", label="Images turned into the target (%)", aspect=40)
         each = " to ".join(dict.fromkeys(f"{count:,}" for count in (counts.n.min(), counts.n.max())))
         caption = (
-            f"Which class can be turned into which against {marked(audit, key, audit.models[key].name)}: "
+            f"Which class can be turned into which against {named(audit, key)}: "
             f"{size(norm, epsilon)}, {len(classes)} classes, images in a cell: {each}. Hatched cells were not tried."
         )
         yield plot(audit, f"targets-{norm}-{list(audit.models).index(key) + 1}", caption, figure, of_means=False)
@@ -80,7 +80,7 @@ def sheets(audit: Audit) -> Iterator[Plot]:
     records = [record for record in audit.records if record["repeat"] == 0]
     for number, record in enumerate(records, 1):
         if record.get("strips"):
-            name = marked(audit, record["model"], audit.models[record["model"]].name)
+            name = named(audit, record["model"])
             caption = (
                 f"Images that each threat breaks against {name}. Each follows its clean image. Under every picture "
                 "stands the model's answer, right or wrong. Those with the most contrast were chosen."

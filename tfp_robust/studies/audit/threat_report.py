@@ -6,7 +6,7 @@ from typing import Any
 from tfp_robust import catalog
 from tfp_robust.core.units import CORRUPTIONS, MEAN_CORRUPTION, NORMS, SEVERITIES, SHADOW_DEPTH, Named
 from tfp_robust.report import intervals
-from tfp_robust.report.by_model import DAGGER_NOTE, averaged, by_model, marked, means
+from tfp_robust.report.by_model import DAGGER_NOTE, averaged, by_model, means, named
 from tfp_robust.report.plot import Plot
 from tfp_robust.report.results import select
 from tfp_robust.report.table import Column, Table
@@ -61,11 +61,12 @@ def _untargeted(audit: Audit) -> list[tuple[str, Named]]:
 def findings(audit: Audit) -> Iterator[str]:
     """What each model keeps, whether it does better than the first or the control, and which targets are reached."""
     if threats := _untargeted(audit):
-        for key, model in audit.models.items():
+        for key in audit.models:
             kept = [f"{audit.accuracy(key, t.condition, t.epsilon).value:.1f} % under {words}" for words, t in threats]
-            yield f"{model.name} keeps {listed(kept)}."
+            yield f"{named(audit, key)} keeps {listed(kept)}."
         over = catalog.CONTROL if audit.catalogued else next(iter(audit.models))
-        yield from (_against(audit, key, over, threats) for key in audit.models if key != over)
+        if over in audit.trusted_models:
+            yield from (_against(audit, key, over, threats) for key in audit.trusted_models if key != over)
     if len(audit.targets):
         yield from _targets_reached(audit)
 
@@ -94,7 +95,7 @@ def _targets_reached(audit: Audit) -> Iterator[str]:
         aim = (
             "one class into any chosen other" if in_map else pairs[0] if len(pairs) == 1 else "a source into its target"
         )
-        yield f"Against {audit.models[key].name}, an attacker turns {aim} {listed(shares)}."
+        yield f"Against {named(audit, key)}, an attacker turns {aim} {listed(shares)}."
 
 
 def _with(row: Any) -> str:
@@ -105,10 +106,6 @@ def _by_case(audit: Audit, name: str, caption: str, columns: Sequence[Column], s
     """A table whose columns belong to the models."""
     note = DAGGER_NOTE.replace("row", "column") if audit.distrusted else ""
     return Table.of(name, caption + note, "Threat", stubs, columns)
-
-
-def _name(audit: Audit, key: str) -> str:
-    return marked(audit, key, audit.models[key].name)
 
 
 def _accuracy(audit: Audit, key: str, condition: str, epsilon: float | None) -> str:
@@ -122,7 +119,7 @@ def overview(audit: Audit) -> Table:
     """Each model's accuracy under each threat."""
     shown = [("Clean", "clean", None), *_cases(audit)]
     columns = [
-        ("", _name(audit, key), {case: _accuracy(audit, key, *case[1:]) for case in shown}) for key in audit.models
+        ("", named(audit, key), {case: _accuracy(audit, key, *case[1:]) for case in shown}) for key in audit.models
     ]
     caption = f"Accuracy (%) under each threat, with 95 % intervals, on {audit.subject()} unless it is about a class."
     if audit.settings["targets"]:
@@ -142,9 +139,9 @@ def alarm(audit: Audit) -> Table:
     columns = []
     for key in audit.models:
         own = select(audit.alarm, model=key)
-        columns.append((_name(audit, key), "Errors", cells(own, "positives", ".0f")))
+        columns.append((named(audit, key), "Errors", cells(own, "positives", ".0f")))
         for score, rows in own.groupby("score", sort=False):
-            columns.append((_name(audit, key), catalog.SCORES[str(score)], cells(rows, "detection", ".1f")))
+            columns.append((named(audit, key), catalog.SCORES[str(score)], cells(rows, "detection", ".1f")))
     caption = (
         "The errors that each threat causes, and the share of them that each score of uncertainty catches (%) at 5 % "
         "false alarms. These attackers do not know the alarm, and one who did would be caught less often."
@@ -164,7 +161,7 @@ def targets(audit: Audit) -> Table:
         for row in rows.sort_values(["source", "target"], kind="stable").itertuples()
     }
     cells = {case: f"{reached:,} of {count:,}" for case, reached, count in counts.itertuples()}
-    columns = [("", _name(audit, key), {case: cells.get((key, *case), NONE) for case in stubs}) for key in audit.models]
+    columns = [("", named(audit, key), {case: cells.get((key, *case), NONE) for case in stubs}) for key in audit.models]
     return _by_case(
         audit, "targets", "The images of each source that the attacker turned into its target.", columns, stubs
     )
@@ -178,7 +175,7 @@ def stickers(audit: Audit) -> Table:
     counts = rows.groupby(["model", "aim", "side"])[["n", "fooled_grey", "fooled_sticker"]].sum()
     stubs = {(aim, side): [aim, f"{side}{TIMES}{side}"] for _, aim, side in counts.index}
     columns = [
-        (_name(audit, key), label, {case[1:]: f"{count:,}" for case, count in counts[column].items() if case[0] == key})
+        (named(audit, key), label, {case[1:]: f"{count:,}" for case, count in counts[column].items() if case[0] == key})
         for key in audit.models
         for label, column in {"Images": "n", "Grey": "fooled_grey", "Made": "fooled_sticker"}.items()
     ]

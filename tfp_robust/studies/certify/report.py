@@ -78,7 +78,7 @@ class CertifyReport(Examined):
 
     def __str__(self) -> str:
         table = self.bounds.rename(index="{:g}".format, columns=BOUNDS).T.rename_axis(columns="Radius")
-        found = for_terminal("Accuracy (%) of the smoothed classifier within an L2 radius", table, _findings(self))
+        found = for_terminal({"Accuracy (%) of the smoothed classifier within an L2 radius": table}, _findings(self))
         return "\n\n".join([opening(self), found, *([f"SavedModel: {self.export}"] if self.export else [])])
 
 

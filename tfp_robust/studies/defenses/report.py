@@ -9,7 +9,7 @@ import pandas as pd
 from tfp_robust import catalog
 from tfp_robust.core.units import budget
 from tfp_robust.report import checks
-from tfp_robust.report.by_model import marked, plot
+from tfp_robust.report.by_model import marked, named, plot
 from tfp_robust.report.document import Document, Outline
 from tfp_robust.report.outline import assemble, for_terminal, set_up, stated_method
 from tfp_robust.report.plot import Plot, canvas
@@ -27,7 +27,7 @@ class DefensesReport(Defenses):
         scenarios = self.rows.knowledge.isin(tables.SCENARIOS).any()
         gaps = [_gap(self, epsilon) for epsilon in self.shown]
         sections: Outline = {
-            "Findings": [*_findings(self), tables.headline(self), *gaps],
+            "Findings": [*checks.distrust(self), *_findings(self), tables.headline(self), *gaps],
             "Gains and budgets": [*gains, tables.budgets(self)],
             "The scenarios of Xie et al.": [tables.patterns(self)] if scenarios else [],
             "The attacks of Gowda and Yuan": tables.their_attacks(self) if self.settings["attacks"] else [],
@@ -41,16 +41,19 @@ class DefensesReport(Defenses):
         for epsilon, knowledge in product(self.shown, ("grey-box", "white-box")):
             cases[f"{ATTACKERS[knowledge][1]} {budget(epsilon)}"] = self.strongest(knowledge, epsilon)
         table = pd.DataFrame({case: rows.groupby("model").accuracy.mean() for case, rows in cases.items()})
-        return for_terminal("Accuracy (%)", table.loc[list(self.models)], checks.distrust(self))
+        table = table.loc[list(self.models)].rename(index=lambda name: marked(self, name, name))
+        return for_terminal({"Accuracy (%)": table}, checks.distrust(self))
 
 
 def _findings(results: Defenses) -> Iterator[str]:
-    defended = [name for name in results.models if "+" in name or name == catalog.COLOR_ENSEMBLE]
+    compared = [name for name in results.trusted_models if results.reference(name) in results.trusted_models]
+    defended = [name for name in compared if "+" in name or name == catalog.COLOR_ENSEMBLE]
     defended = [name for name in defended if not results.models[name].adversarial]
-    trained = [name for name, model in results.models.items() if model.adversarial and "+" not in name]
+    trained = {n: marked(results, n, m.label) for n, m in results.models.items() if m.adversarial and "+" not in n}
+    bare = marked(results, catalog.SOURCE, "undefended CNN")
     for epsilon in results.shown:
         left = results.under(catalog.SOURCE, "white-box", epsilon).value
-        sentences = [f"At ε = {budget(epsilon)} the undefended CNN keeps {left:.1f} %."]
+        sentences = [f"At ε = {budget(epsilon)} the {bare} keeps {left:.1f} %."]
         for knowledge, who in (("grey-box", "does not know of it"), ("white-box", "knows it")) if defended else ():
             gains = [results.gain_under(name, knowledge, epsilon) for name in defended]
             sentences.append(
@@ -59,13 +62,9 @@ def _findings(results: Defenses) -> Iterator[str]:
                 "an interval above zero.".replace("-", MINUS)
             )
         if trained:
-            kept = [
-                f"{results.under(n, 'white-box', epsilon).value:.1f} % ({results.models[n].label})" for n in trained
-            ]
+            kept = [f"{results.under(n, 'white-box', epsilon).value:.1f} % ({label})" for n, label in trained.items()]
             sentences.append(f"With adversarial training, the worst case is {listed(kept)}.")
         yield " ".join(sentences)
-    if results.distrusted:
-        yield f"Checks failed for {results.failures.model.nunique()} of the models, whose accuracy may be lower still."
 
 
 def _gap(results: Defenses, epsilon: float) -> Plot:
@@ -79,7 +78,7 @@ def _gap(results: Defenses, epsilon: float) -> Plot:
     axes.plot(clean, places, "|", color="black", markersize=4, label="Clean", clip_on=False)
     axes.plot(unknowing, places, "o", color="#0072B2", fillstyle="none", markersize=4, label="Unknowing", clip_on=False)
     axes.plot(knowing, places, "D", color="#D55E00", markersize=2.4, label="Knowing", clip_on=False)
-    labels = [marked(results, name, model.name) for name, model in results.models.items()]
+    labels = [named(results, name) for name in names]
     axes.set_yticks(places, labels, fontsize=6.5)
     axes.set(xlim=(0, 100), ylim=(len(names) - 0.5, -0.5), xlabel=f"Accuracy (%) at ε = {budget(epsilon)}")
     axes.tick_params(axis="y", length=0, pad=5)

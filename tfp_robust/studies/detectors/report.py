@@ -6,7 +6,7 @@ import pandas as pd
 
 from tfp_robust.core.units import budget
 from tfp_robust.report import checks
-from tfp_robust.report.by_model import by_model
+from tfp_robust.report.by_model import by_model, marked
 from tfp_robust.report.document import Document, Outline
 from tfp_robust.report.outline import assemble, for_terminal, set_up
 from tfp_robust.report.table import Table
@@ -35,8 +35,8 @@ class DetectorsReport(Detectors):
 
     def __str__(self) -> str:
         evasions = {case: [self.at(subject, case).evasion.mean() for subject in self.models] for case in CASES}
-        table = pd.DataFrame(evasions, [shown.label for shown in self.models.values()])
-        return for_terminal("Fooled with no alarm (%)", table, checks.distrust(self))
+        table = pd.DataFrame(evasions, [marked(self, subject, shown.label) for subject, shown in self.models.items()])
+        return for_terminal({"Fooled with no alarm (%)": table}, checks.distrust(self))
 
 
 def _findings(results: Detectors) -> Iterator[str]:
@@ -47,7 +47,7 @@ def _findings(results: Detectors) -> Iterator[str]:
             f"{listed(stopped)}, so no better-informed attack was run on those"
             + (" in at least one repeat, and none is shown." if results.repeats > 1 else ".")
         )
-    known = {s: results.at(s, "perfect")[["evasion", "extra_l2"]].mean() for s in results.subjects}
+    known = {s: results.at(s, "perfect")[["evasion", "extra_l2"]].mean() for s in results.trusted_models}
     if alarms := {s: row for s, row in known.items() if row.extra_l2 > -100 and s.detector != "pca-reduce"}:
         evasions = [row.evasion for row in alarms.values()]
         dearest = sorted(alarms, key=lambda s: -alarms[s].extra_l2)

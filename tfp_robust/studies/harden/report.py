@@ -10,7 +10,7 @@ import pandas as pd
 
 from tfp_robust.core.units import Named, parse_threat
 from tfp_robust.report import checks
-from tfp_robust.report.by_model import marked
+from tfp_robust.report.by_model import DAGGER_NOTE, marked
 from tfp_robust.report.document import Document, Outline
 from tfp_robust.report.examined import Examined
 from tfp_robust.report.outline import assemble, audited, for_terminal, set_up, stated_method
@@ -85,7 +85,7 @@ class HardenReport(Examined):
 
     def __str__(self) -> str:
         files = [f"Model: {self.model}", *([f"SavedModel: {self.export}"] if self.export else [])]
-        return "\n".join([for_terminal("Accuracy (%) on test images", self.summary, _findings(self)), "", *files])
+        return "\n".join([for_terminal({"Accuracy (%) on test images": self.summary}, _findings(self)), "", *files])
 
 
 def _findings(report: HardenReport) -> Iterator[str]:
@@ -95,7 +95,7 @@ def _findings(report: HardenReport) -> Iterator[str]:
     for name, figure in report.figures.items():
         where = "On clean images" if name == "clean" else f"Under {name}"
         found = f"{where}, the model is {with_interval(report.accuracy('after', *figure))} % right"
-        if "before" in report.models:
+        if "before" in report.models and not report.distrusted:
             gain = report.gain("after", *figure, over="before")
             found += f", a change of {with_interval(gain, '+.1f')} points"
             if name != "clean" and gain.low <= 0:
@@ -123,6 +123,8 @@ def _table(report: HardenReport) -> Table:
     caption = f"Accuracy (%) with 95 % intervals. Clean and noisy images are all {total:,} of the test split."
     if report.threats:
         caption += f" Under a threat it is the worst case on {report.attacked:,} of them."
+    if report.distrusted:
+        caption += DAGGER_NOTE
     return Table("hardened", caption, [["Model", *report.figures]], body, stubs=1)
 
 

@@ -31,7 +31,7 @@ class PaperReport(Results):
         budgets = self.rows.epsilon.map(budget, na_action="ignore").fillna("").astype(str)
         rows = self.rows.assign(case=self.rows.condition + " " + budgets)
         table = rows.pivot_table("accuracy", "case", "model", sort=False)[list(self.models)]
-        return for_terminal("Accuracy (%)", table.rename_axis(columns=None))
+        return for_terminal({"Accuracy (%)": table.rename_axis(columns=None)})
 
 
 def _section(results: Results, epsilon: float | None) -> Iterator[Table | Plot]:

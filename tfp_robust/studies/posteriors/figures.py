@@ -1,5 +1,6 @@
 """The figures of the study of posteriors, each one column wide."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,18 +10,19 @@ from matplotlib.figure import Figure
 
 from tfp_robust import catalog
 from tfp_robust.core.units import budget
-from tfp_robust.report.by_model import marked, plot
+from tfp_robust.report.by_model import named, plot
 from tfp_robust.report.intervals import Estimate
 from tfp_robust.report.marks import style
-from tfp_robust.report.plot import Plot, canvas, legend, panel_grid
+from tfp_robust.report.plot import Plot, canvas, legend
 from tfp_robust.studies.posteriors.compared import references
-from tfp_robust.studies.posteriors.results import Posteriors, length
+from tfp_robust.studies.posteriors.results import Posteriors
+
+HOLLOW: dict[str, Any] = {"color": "black", "fillstyle": "none", "ms": 4, "mew": 0.6, "clip_on": False}
 
 
-def _style(results: Posteriors, kind: str, **changes: Any) -> dict[str, Any]:
-    model = results.models[kind]
-    own = style(marked(results, kind, model.name), model.color, list(results.models).index(kind))
-    return own | {"markersize": 4} | changes
+def _mark(results: Posteriors, kind: str) -> dict[str, Any]:
+    own = style(named(results, kind), results.models[kind].color, list(results.models).index(kind))
+    return own | {"markersize": 4, "linestyle": ""}
 
 
 def _stretch(axes: Axes, lowest: float) -> None:
@@ -44,9 +46,9 @@ def trade_off(results: Posteriors) -> Plot:
             x, y = clean[kind], robust[kind]
             if kind in kinds:
                 axes.plot([x.value] * 2, y[1:], x[1:], [y.value] * 2, color="0.65", linewidth=0.5, zorder=1)
-                axes.plot(x.value, y.value, **_style(results, kind, linestyle=""))
+                axes.plot(x.value, y.value, **_mark(results, kind))
             elif axes is grid[0]:  # for the legend
-                axes.plot([], [], **_style(results, kind, linestyle=""))
+                axes.plot([], [], **_mark(results, kind))
         axes.axhline(robust[kinds[0]].value, color="0.3", linewidth=0.5, linestyle=":")
         axes.axvline(clean[kinds[0]].value, color="0.3", linewidth=0.5, linestyle=":")
         axes.set(title=title, ylabel="Worst-case accuracy (%)")
@@ -62,34 +64,11 @@ def trade_off(results: Posteriors) -> Plot:
     return plot(results, "trade-off", caption, figure)
 
 
-def shrinkage(results: Posteriors) -> Plot:
-    """The length of the mean gradient against its number of draws."""
-    kinds, most = results.gradients.model.unique(), results.gradients.draws.max()
-    x, y = "Draws", "Length, as a share of one draw's"
-    figure, grid = panel_grid(2, 2, row=1.9, margins=0.4, entries=len(kinds), x=x, y=y)
-    for axes, gradient in zip(grid, ("loss", "margin"), strict=True):
-        for kind in kinds:
-            agreement, draws = results.agreement(kind, gradient)
-            counts = np.unique(np.geomspace(1, draws, 20).round())
-            axes.plot(counts, [length(agreement.value, n) for n in counts], **_style(results, kind, markevery=[-1]))
-        axes.plot(counts := np.geomspace(1, most), counts**-0.5, color="0.3", linewidth=0.6, linestyle=":")
-        axes.set(title=f"Gradient of the {gradient}", xscale="log", ylim=(0, 1.02))
-        ticks = [tick for tick in (1, 4, 16, 64, 256, 1024) if tick <= max(most, 4)]
-        axes.set_xticks(ticks, map(str, ticks))
-        axes.minorticks_off()
-    legend(figure)
-    caption = (
-        "The length of the mean input gradient as draws are added. A gradient whose expectation vanished would follow "
-        "the dotted line, one over the root of the number of draws."
-    )
-    return plot(results, "shrinkage", caption, figure)
-
-
 def _rows(results: Posteriors, kinds: list[str], panels: int = 1) -> tuple[Figure, list[Axes]]:
     """Panels side by side, with a row for each of these models."""
     figure = canvas(0.75 + 0.15 * len(kinds))
     grid = list(figure.subplots(1, panels, sharey=True, squeeze=False).ravel())
-    grid[0].set_yticks(range(len(kinds)), [marked(results, kind, results.models[kind].name) for kind in kinds])
+    grid[0].set_yticks(range(len(kinds)), [named(results, kind) for kind in kinds])
     for axes in grid:
         axes.set_ylim(len(kinds) - 0.5, -0.5)
         axes.tick_params(axis="y", length=0)
@@ -104,9 +83,7 @@ def attacks(results: Posteriors) -> Plot:
     for attack, marker in (("fgsm", "o"), ("pgd", "^")):
         rows = results.where(condition=attack)
         kept = rows[rows.draws <= fewest].groupby("model").accuracy.mean()[kinds]
-        axes.plot(
-            kept, places, marker, color="black", fillstyle="none", ms=4, mew=0.6, label=attack.upper(), clip_on=False
-        )
+        axes.plot(kept, places, marker, label=attack.upper(), **HOLLOW)
     worst = [results.accuracy(kind, "worst-case", results.headline).value for kind in kinds]
     axes.plot(worst, places, "s", color="#D55E00", markersize=3, label="All attacks", clip_on=False)
     axes.set(xlim=(0, 100), xlabel="Accuracy (%)")
@@ -124,6 +101,25 @@ def _intervals(axes: Axes, kinds: list[str], estimates: Mapping[str, Estimate | 
             axes.plot(found[1:], [place] * 2, color="black", linewidth=0.7)
             axes.plot(found.value, place, "o", color="black", markersize=2.6, clip_on=False)
     axes.set_xlabel(label)
+
+
+def shrinkage(results: Posteriors) -> Plot:
+    """How short the mean gradient gets as draws are added."""
+    figure, grid = _rows(results, kinds := list(results.gradients.model.unique()), 2)
+    for axes, gradient in zip(grid, ("loss", "margin"), strict=True):
+        measured = [results.shrunk(kind, gradient).value for kind in kinds]
+        axes.plot(measured, range(len(kinds)), "o", label="All its draws", **HOLLOW)
+        limits = {kind: results.shrunk(kind, gradient, math.inf) for kind in kinds}
+        _intervals(axes, kinds, limits, f"{gradient.capitalize()} gradient")
+        axes.set_xlim(0, 1)
+        axes.set_xticks([0, 0.5, 1], ["0", "0.5", "1"])
+    grid[0].plot([], [], "o-", color="black", markersize=2.6, linewidth=0.7, label="Infinitely many")
+    legend(figure)
+    caption = (
+        "The length of a model's mean input gradient, as a share of one draw's. The limit for infinitely many draws "
+        "has its 95 % interval. The theory predicts a limit of zero."
+    )
+    return plot(results, "shrinkage", caption, figure)
 
 
 def alarm(results: Posteriors) -> Plot:

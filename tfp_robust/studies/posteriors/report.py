@@ -37,7 +37,7 @@ class PosteriorsReport(Posteriors):
         worst.insert(0, "clean", self.where(condition="clean").groupby("model").accuracy.mean())
         table = worst.rename(index=lambda kind: marked(self, kind, kind)).rename_axis(columns="ε")
         paragraphs = [text for question, answer in answers(self).items() for text in (question, *answer)]
-        return for_terminal("Worst-case accuracy (%) in L∞", table, [*_scope(self), *paragraphs])
+        return for_terminal({"Worst-case accuracy (%) in L∞": table}, [*_scope(self), *paragraphs])
 
 
 def _scope(results: Posteriors) -> Iterator[str]:

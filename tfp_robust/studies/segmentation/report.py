@@ -48,14 +48,17 @@ class SegmentationReport(Segmentation):
         cases = {"clean": self.attacking("clean")}
         cases |= {budget(epsilon): self.attacking("worst-case", epsilon) for epsilon in self.settings["epsilons"]}
         table = pd.DataFrame({case: rows.groupby("model", sort=False).miou.mean() for case, rows in cases.items()})
-        found = for_terminal(f"Worst-case mean IoU (%) on {self.subject()}", table, checks.distrust(self))
+        table = table.rename(index=lambda name: marked(self, name, name))
+        found = for_terminal({f"Worst-case mean IoU (%) on {self.subject()}": table}, checks.distrust(self))
         return found if self.from_study else f"{opening(self)}\n\n{found}"
 
 
 def _findings(results: Segmentation, epsilon: float) -> Iterator[str]:
     def mious(*conditions: str, at: float | None = epsilon) -> list[float]:
-        return [min(results.direct(name, c, at).miou.mean() for c in conditions) for name in results.models]
+        return [min(results.direct(name, c, at).miou.mean() for c in conditions) for name in results.trusted_models]
 
+    if not results.trusted_models:
+        return
     theirs = [attack for attack in results.settings["attacks"] if attack in catalog.ARNAB_ATTACKS]
     yield (
         f"On {results.subject()}, mean IoU is {span(mious('clean', at=None))} with no attack. At ε = {budget(epsilon)} "
