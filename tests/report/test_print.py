@@ -52,6 +52,11 @@ def test_a_narrow_table_takes_one_column_and_a_wide_one_the_page():
     assert r"\begin{table*}" in latex_table.floats(table(14), "p")
 
 
+def test_columns_close_up_only_as_far_as_they_must():
+    margins = [float(re.search(r"tabcolsep\}\{([\d.]+)", latex_table.floats(table(n), "p"))[1]) for n in range(3, 11)]
+    assert latex_table.TIGHT_GAP < 2 * min(margins) < 2 * max(margins) == latex_table.GAP
+
+
 @given(st.integers(1, 70), st.sampled_from(["1.0", "12.3 [10.1, 14.5]", "98.14 ± 0.19"]))
 def test_a_table_in_parts_has_each_column_once_and_a_label_for_each_part(columns, cell):
     text = latex_table.floats(table(columns, cell), "p")

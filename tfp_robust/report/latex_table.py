@@ -18,6 +18,9 @@ HEIGHT = 440.0
 POINTS, LINE, RULE, SPACE = 8, 9.5, 5.0, 2.0
 """The size of the type, and the heights of a line, of a rule with its margins, and of the gap between stacked rows."""
 
+GAP, TIGHT_GAP = 8.0, 5.0
+"""Between columns: as a rule, and at the least."""
+
 _WIDTHS = {".,:;[]il'!|": 0.3, " -fjI": 0.36, "()rst": 0.42, "cez": 0.48, "bdhknpquvxy": 0.59, "mMW%": 0.95}
 _WIDTHS[f"w±+=&∞<>_{MINUS}{TIMES}"] = 0.83
 _LETTERS = {letter: width for letters, width in _WIDTHS.items() for letter in letters}
@@ -69,7 +72,7 @@ class _Layout:
 
     @property
     def gap(self) -> float:
-        return 5 if self.tight else 8
+        return TIGHT_GAP if self.tight else GAP
 
     @property
     def dropped(self) -> int:
@@ -107,6 +110,11 @@ class _Layout:
     @property
     def width(self) -> float:
         return self._headings[2]
+
+    def widened_gap(self, room: float) -> float:
+        """The `gap`, brought as near to the usual one as the `room` for the whole table allows."""
+        spare = max(room - self.width, 0) / max(len(self._headings[0]) - 1, 1)
+        return min(self.gap + spare // 0.5 * 0.5, GAP)
 
     @property
     def height(self) -> float:
@@ -177,13 +185,14 @@ def floats(table: Table, prefix: str) -> str:
     """The text of the table's file, for booktabs and graphicx. Its label is `tab:PREFIX:NAME`."""
     label, lines = f"tab:{prefix}:{table.name}", []
     for number, part in enumerate(_parts(table, range(table.stubs, len(table.header[0]))), 1):
-        kind = "table" if part.width <= COLUMN else "table*"
+        kind, room = ("table", COLUMN) if part.width <= COLUMN else ("table*", PAGE)
+        margin = part.widened_gap(room) / 2
         lines += [
             rf"\begin{{{kind}}}[tbp]",
             r"\centering",
             rf"\caption{{{latex(table.caption)}}}" if number == 1 else rf"\caption{{More of Table~\ref{{{label}}}.}}",
             rf"\label{{{label}}}" if number == 1 else rf"\label{{{label}:{number}}}",
-            rf"\smallskip\fontsize{{{POINTS}}}{{{LINE}}}\selectfont\setlength{{\tabcolsep}}{{{part.gap / 2:g}pt}}",
+            rf"\smallskip\fontsize{{{POINTS}}}{{{LINE}}}\selectfont\setlength{{\tabcolsep}}{{{margin:g}pt}}",
             r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{% shrinks only on a narrower page",
             *part.tabular(),
             "}",

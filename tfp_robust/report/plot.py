@@ -12,7 +12,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 COLUMN_INCHES = 3.3
-LEGEND_LETTERS = 53
+LEGEND_LETTERS = 50
 """About as many letters of names fit into one row of a legend."""
 STYLE = {
     "font.size": 7,

@@ -29,7 +29,7 @@ def diagnostics(results: Posteriors) -> Table:
     rows = results.diagnostics.assign(minutes=results.diagnostics.cpu_seconds / 60)
     chains = rows.dropna(subset="r_hat").groupby("model")
     columns: list[Column] = [
-        ("Chains", "R-hat", chains.r_hat.max().map("{:.3f}".format).to_dict()),
+        ("Chains", "R-hat", {k: f"{r:.3f}" if r < 10 else "over 10" for k, r in chains.r_hat.max().items()}),
         ("Chains", "ESS", chains.ess.min().map("{:.0f}".format).to_dict()),
         ("Draws", "Number", means(rows, "draws", ".0f")),
         ("Draws", "Disagree (%)", means(rows, "disagreement", ".2f")),
