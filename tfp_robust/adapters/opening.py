@@ -93,26 +93,26 @@ def undefended(model: Model) -> Bare:
     return model.bare if isinstance(model, Defended) else model
 
 
-def _singles(model: Model) -> list[Bare]:
+def singles(model: Model) -> list[Bare]:
     """The model under every defense, or each member of an ensemble so."""
     bare = undefended(model)
-    return [one for member in bare.members for one in _singles(member.model)] if isinstance(bare, Ensemble) else [bare]
+    return [one for member in bare.members for one in singles(member.model)] if isinstance(bare, Ensemble) else [bare]
 
 
 def is_ours(model: Model) -> bool:
     """Whether it is known to take RGB in [0, 1]."""
-    return all(not isinstance(bare, Foreign) or bare.card is not None for bare in _singles(model))
+    return all(not isinstance(bare, Foreign) or bare.card is not None for bare in singles(model))
 
 
 def trained_here(model: Model) -> bool:
     """Whether it is known not to have seen our validation images."""
-    cards = [bare.card for bare in _singles(model) if isinstance(bare, Foreign)]
+    cards = [bare.card for bare in singles(model) if isinstance(bare, Foreign)]
     return all(card is not None and not card.get("wrapped") for card in cards)
 
 
 def class_names(model: Model) -> tuple[str, ...] | None:
     """The class of each output, if the model names them. An ensemble has those of its first member."""
-    bare = _singles(model)[0]
+    bare = singles(model)[0]
     if isinstance(bare, Foreign) and bare.card:
         return tuple(bare.card["classes"])
     if isinstance(bare, Predictor):

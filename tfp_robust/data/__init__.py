@@ -1,6 +1,8 @@
 """Data sets as uint8 images with labels and stable ids."""
 
 from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from pkgutil import resolve_name
 
@@ -27,8 +29,10 @@ def load(
     """
     source = None if path is None else Path(path).expanduser()
     if name.startswith("tfds:"):
-        return resolve_name(f"{__name__}.tfds_catalog:load_from_catalog")(name, source, size, for_training)
-    if name not in DATASETS:
+        found = resolve_name(f"{__name__}.tfds_catalog:load_from_catalog")(name, source, size, for_training)
+    elif name in DATASETS:
+        builder = resolve_name(f"{__name__}.{name}:{name.title().replace('_', '')}")
+        found = builder(source, size=size, for_training=for_training, progress=progress).load(name)
+    else:
         raise InputError(f"unknown data set {name!r}: choose from {', '.join(DATASETS)} or tfds:NAME")
-    builder = resolve_name(f"{__name__}.{name}:{name.title().replace('_', '')}")
-    return builder(source, size=size, for_training=for_training, progress=progress).load(name)
+    return replace(found, reload=partial(load, name, path, for_training=for_training))

@@ -1,7 +1,7 @@
 """Labelled images, and the rule that splits them."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from statistics import median_high
@@ -119,6 +119,7 @@ class Dataset:
     test: Split
     own_test: bool = True  # the source has a test split, so none was set aside
     originals: Originals | None = None  # None if the splits' pixels are the originals
+    reload: Callable[..., "Dataset"] | None = None  # reads the source again, at another `size`
 
     @staticmethod
     def completed(name: str, splits: dict[str, Split], for_training: bool = True) -> tuple[Split, Split, Split]:
@@ -149,6 +150,13 @@ class Dataset:
             raise InputError(f"the {name} data has training images of only one class")
         own_test = bool({"validation", "test"} & set(splits))
         return cls(name, classes, *cls.completed(name, splits, for_training), own_test=own_test)
+
+    def at_size(self, size: int) -> "Dataset":
+        """The data as a study of that image size has it.
+
+        What is set aside follows a hash of the resized pixels, so it differs from size to size.
+        """
+        return self if self.reload is None or self.test.pixels.shape[1] == size else self.reload(size=size)
 
     def native_size(self, split: Split) -> tuple[int, int]:
         """The height and width that the split's images have in the source, once upright.

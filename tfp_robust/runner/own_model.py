@@ -1,6 +1,7 @@
 """A user's model on a data set: which images it has not seen, and how they are brought to it."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import cast
 
@@ -8,25 +9,43 @@ import numpy as np
 
 from tfp_robust.adapters.feed import MAX_SIDE, Feed
 from tfp_robust.adapters.misfeeding import MOST_IMAGES
-from tfp_robust.adapters.opening import Model, class_names, trained_here
+from tfp_robust.adapters.opening import Model, class_names, singles, trained_here
 from tfp_robust.adapters.resizing import Resizing, choose_resizing
-from tfp_robust.adapters.sizing import Shape, fit, input_shape, size_text
+from tfp_robust.adapters.sizing import Shape, declared_shape, fit, input_shape, size_text
 from tfp_robust.adapters.target import Adapted, adapt
 from tfp_robust.core.arrays import Array
 from tfp_robust.data import Dataset, Split, to_unit
 from tfp_robust.data.images import Resize
 from tfp_robust.errors import InputError
+from tfp_robust.report.text import listed
 
 MAX_PIXELS = 2**26
 """Of the clean images that are scored, probed or set thresholds for a user's model: 1,337 at 224x224."""
 
 
-def as_in_training(model: Model, data: Dataset, *, renamed: bool) -> Dataset:
-    """The data, split as a study would if one of our models may have trained on this very folder."""
+def check_classes(model: Model, feed: Feed, data: Dataset) -> None:
+    """Refuse a model that names more or fewer classes than a known data set has."""
     classes = class_names(model)
-    if classes and data.name != "folder" and not renamed and len(classes) != len(data.classes):
+    if classes and data.name != "folder" and feed.classes is None and len(classes) != len(data.classes):
         raise InputError(f"the model has {len(classes)} classes and the data has {len(data.classes)}")
-    if not trained_here(model) or classes != data.classes or data.own_test or len(data.train.labels):
+
+
+def as_in_training(models: Iterable[Model], data: Dataset) -> Dataset:
+    """The data, split as their study did if any of the `models` is ours and may have trained on it."""
+    ours = [one for model in models for one in singles(model) if trained_here(one) and class_names(one) == data.classes]
+    sizes = sorted({declared_shape(one)[0] or data.test.pixels.shape[1] for one in ours})
+    first, *others = [_set_aside(data.at_size(size)) for size in sizes] or [data]
+    if any(not np.array_equal(other.test.ids, first.test.ids) for other in others):
+        raise InputError(
+            f"these models may have trained on this data at the sizes {listed(list(map(str, sizes)))}, which set "
+            "different test images aside: audit one size at a time, or give data that has a test folder"
+        )
+    return first
+
+
+def _set_aside(data: Dataset) -> Dataset:
+    """A folder without splits is read as all test images, where a study holds some out."""
+    if data.own_test or len(data.train.labels):
         return data
     rest, test = data.test.hold_out("test")
     train, validation = rest.hold_out("validation")

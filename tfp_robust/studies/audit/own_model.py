@@ -23,7 +23,7 @@ from tfp_robust.errors import InputError
 from tfp_robust.evaluation.judging import parts
 from tfp_robust.files import digest, digest_arrays
 from tfp_robust.runner.jobs import Job, record_key
-from tfp_robust.runner.own_model import as_in_training, size_for
+from tfp_robust.runner.own_model import as_in_training, check_classes, size_for
 from tfp_robust.runner.progress import Progress
 from tfp_robust.runner.records import store
 from tfp_robust.runner.repeat import Repeat
@@ -107,9 +107,9 @@ def _open(settings: OwnModelSettings, data: Dataset, progress: Progress) -> dict
     for entry in entries(settings.model, settings.feed, settings.feeding, **common):
         with entry.blamed():
             model = open_model(entry.model, architecture=entry.architecture)
-            data = as_in_training(model, data, renamed=entry.feed.classes is not None)
+            check_classes(model, entry.feed, data)
         opened.append((entry, model))
-    audits = {}
+    data, audits = as_in_training([model for _, model in opened], data), {}
     for entry, model in opened:
         with entry.blamed():
             audit = _prepare(entry, model, Repeat(settings, data, 0, progress))

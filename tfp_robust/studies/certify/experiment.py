@@ -12,7 +12,7 @@ from tfp_robust.data import Dataset
 from tfp_robust.errors import InputError
 from tfp_robust.files import digest_arrays
 from tfp_robust.runner.jobs import Job, record_key
-from tfp_robust.runner.own_model import Reader, as_in_training
+from tfp_robust.runner.own_model import Reader, as_in_training, check_classes
 from tfp_robust.runner.progress import Progress
 from tfp_robust.runner.records import store
 from tfp_robust.runner.repeat import Repeat
@@ -30,7 +30,8 @@ def study(settings: CertifySettings, data: Dataset, progress: Progress) -> tuple
     """The model's record, and the job that makes it. The model is probed here, so that a mistake shows at once."""
     model, name = open_model(settings.model, architecture=settings.architecture), default_name(settings.model)
     smoothing, feed = settings.smoothing(training_noise(model)), settings.feed
-    data = as_in_training(model, data, renamed=feed.classes is not None)
+    check_classes(model, feed, data)
+    data = as_in_training([model], data)
     seeds = Repeat(settings, data, 0, progress)
     if len((chosen := seeds.attacked).labels) > MAX_IMAGES:
         raise InputError(f"at most {MAX_IMAGES:,} images are certified at once: lower --test-images")

@@ -23,6 +23,7 @@ from tfp_robust.report.examined import pack, unpack
 from tfp_robust.report.results import Report
 from tfp_robust.report.stored import FORMAT
 from tfp_robust.runner.jobs import Job, record_key
+from tfp_robust.runner.own_model import as_in_training
 from tfp_robust.runner.progress import Progress
 from tfp_robust.runner.records import environment
 from tfp_robust.runner.repeat import Repeat
@@ -55,6 +56,8 @@ def study(
 
     The model is opened and probed here, so that a mistake shows before any training.
     """
+    if isinstance(model, str | Path) and Path(model, "model.json").expanduser().exists():
+        data = as_in_training([open_model(model)], data)
     subject = subject_of(model, settings, data)
     for named in settings.threats:
         Threat.parse(str(named)).check_fits(subject.network.image_shape)
