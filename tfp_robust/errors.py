@@ -24,7 +24,8 @@ def explained(*table: str) -> Iterator[None]:
         first = error.errors()[0]
         key = ".".join([*table, *(part for part in first["loc"] if isinstance(part, str))])
         if first["type"] in ("extra_forbidden", "unexpected_keyword_argument"):
-            raise InputError(f"unknown setting '{key}'") from None
+            hint = ": a setting's name has _ in place of -" * ("-" in key.rpartition(".")[2])
+            raise InputError(f"unknown setting '{key}'{hint}") from None
         reason = first["msg"].removeprefix("Value error, ")
         value = f" = {first['input']!r}" if first["loc"] else ""
         raise InputError(f"setting '{key}'{value}: {reason}") from None

@@ -5,8 +5,12 @@ import pytest
 import tensorflow as tf
 
 from tfp_robust import catalog, models
+from tfp_robust.adapters.feed import Feed
+from tfp_robust.adapters.target import adapt
 from tfp_robust.data import to_unit
 from tfp_robust.errors import InputError
+from tfp_robust.files import read_json
+from tfp_robust.models import exporting
 from tfp_robust.runner.progress import Progress
 from tfp_robust.runner.repeat import Repeat
 from tfp_robust.runner.settings import Settings, resolve
@@ -45,6 +49,8 @@ def test_a_posterior_is_served_as_it_is_judged(kind, draws, repeat, digits, tmp_
         )
     if kind != "sghmc":  # its network is that of SWAG
         served = tf.saved_model.load(models.export(model, tmp_path)).signatures["seeded"]
+        card = read_json(tmp_path / "1" / exporting.CARD, version=exporting.FORMAT)
+        assert card["alarm"]["draws"] == (model.alarm.draws if kind == "laplace" else draws)
         answer = served(images=tf.constant(images), seed=tf.constant(3))["probabilities"]
         expected = tf.nn.softmax(model.predictor().sample(images, tf.constant([3, 0])))
         np.testing.assert_allclose(answer, np.mean(expected, axis=0), atol=1e-4)
@@ -79,6 +85,8 @@ def test_short_chains_are_marked_wherever_the_model_is_used(repeat, capsys):
     model = Repeat(repeat.settings, repeat.data, 0, Progress()).model("hmc")
     assert not model.facts["convergence"]["converged"]
     assert "hmc has not converged" in capsys.readouterr().err
+    test = repeat.data.test
+    assert "not converged" in adapt(model, to_unit(test.images), test.labels, Feed()).audited["Chains"]
 
 
 def test_the_sweep_changes_only_the_tempering_and_the_first_scales():

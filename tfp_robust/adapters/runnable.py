@@ -54,12 +54,14 @@ def our_predictor(model: Any, images: Array, labels: np.ndarray) -> Predictor:
 def inside(model: Bare, images: Array, labels: np.ndarray) -> Runnable:
     """One of our models, or a user's `Predictor`, which is judged with the draws that it has."""
     found = our_predictor(model, images, labels)
-    stream, facts = found.repeated(1), found.facts
+    stream, facts, notes = found.repeated(1), found.facts, {"Outputs": "logits"}
     if isinstance(model, TrainedModel):
         facts = replace(facts, fingerprint=digest(model.fingerprint, model.network.kind, model.network.architecture))
+        if not model.facts.get("convergence", {}).get("converged", True):
+            notes["Chains"] = "not converged, so the figures are those of these samples and not of their posterior"
     redraw, varies = None if found is model else found.with_draws, predictors.varies(stream, images)
     made = Predictor(found.sample, eager=found.eager, facts=facts, redraw=redraw, varies=varies, search=found.search)
-    return Runnable(made, lambda batch, feed: stream(batch), {"Outputs": "logits"})
+    return Runnable(made, lambda batch, feed: stream(batch), notes)
 
 
 def outside(

@@ -1,6 +1,7 @@
 """A trained model as a SavedModel that needs only TensorFlow."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -35,8 +36,10 @@ def calls_python(traced: Any) -> bool:
 def export(model: TrainedModel, folder: Path | str) -> Path:
     """Write the next version in `folder`, from `folder/1/` on, as TensorFlow Serving expects. Gives its path."""
     network, card = model.network, {"model": model.network.kind, "classes": model.classes}
-    sample = partial(network.sample, draws=model.alarm.draws)
-    return write(sample, network.image_shape, model.alarm, card, folder, random=network.random)
+    alarm = replace(model.alarm, draws=network.fixed_draws or model.alarm.draws)
+    return write(
+        partial(network.sample, draws=alarm.draws), network.image_shape, alarm, card, folder, random=network.random
+    )
 
 
 def write(
