@@ -184,12 +184,12 @@ def test_the_documented_posteriors_are_the_published_ones(root):
         cases = ("clean-test", None), ("worst-case", 2 / 255), ("worst-case", 8 / 255)
         expected = [f"{results.accuracy(kind, *case).value:.1f}" for case in cases]
         if kind in results.posteriors:
-            gains = results.over_point(kind, "worst-case", 2 / 255), results.over_ensemble(kind, 2 / 255)
+            gains = results.over_point(kind, "worst-case", 2 / 255), results.over_ensemble(kind, "worst-case", 2 / 255)
             expected += [with_interval(gain, "+.1f") for gain in gains]
         assert cells == expected
     readme = " ".join((root / "README.md").read_text("utf-8").split())
     assert f"keeps {lines['hmc'][2]} % of the images where the plain network keeps {lines['mlp'][2]} %" in readme
-    for gain in (results.over_point("hmc", "worst-case", 8 / 255), results.over_ensemble("hmc", 8 / 255)):
+    for gain in (results.over_point("hmc", "worst-case", 8 / 255), results.over_ensemble("hmc", "worst-case", 8 / 255)):
         assert with_interval(gain, "+.1f") in page
 
 

@@ -10,6 +10,7 @@ import tensorflow as tf
 from tfp_robust import catalog
 from tfp_robust.core.threat import Threat
 from tfp_robust.models.network import Network
+from tfp_robust.report.text import signed
 from tfp_robust.runner.rows import accuracy_row
 from tfp_robust.studies.posteriors import answers
 from tfp_robust.studies.posteriors.gradients import Gradients
@@ -18,7 +19,9 @@ from tfp_robust.studies.posteriors.results import Posteriors
 THREAT, IMAGES = Threat(epsilon=catalog.HEADLINE), 400
 
 
-def record(model, *, clean=95, worst=20, fgsm=30, caught=2, agreement=0.5, ece=0, nll=0, converged=True, held_out=0):
+def record(
+    model, *, clean=95, worst=20, fgsm=30, caught=2, rings=5, agreement=0.5, ece=0, nll=0, converged=True, held_out=0
+):
     def row(condition, share, *threat, **more):
         right = pd.DataFrame({"correct": np.arange(IMAGES) < share * IMAGES / 100, "linf": 0.0, "l2": 0.0})
         return accuracy_row(condition, right, *threat, **more)
@@ -34,14 +37,21 @@ def record(model, *, clean=95, worst=20, fgsm=30, caught=2, agreement=0.5, ece=0
         "draws": 12 if model == "swag" else 3,
         "rows": rows,
         "checks": [{"check": "Convergence", "status": "pass" if converged else "fail", "images": None}],
-        "alarm": [{"score": "entropy", "positives": (clean - worst) * IMAGES // 100, "detection": caught}],
+        "alarm": [
+            {
+                "score": "entropy",
+                "positives": (clean - worst) * IMAGES // 100,
+                "detection": caught,
+                "false_alarms": rings,
+            }
+        ],
         "agreement": [{"gradient": name, "draws": 100, "values": agreement + noise} for name in ("loss", "margin")],
         "perturbed": [{"condition": "gaussian"}],
         "perturbed_images": [{"measure": "ece", "values": ece + noise}, {"measure": "nll", "values": nll + noise}],
     }
 
 
-def said(point=(), **swag):
+def said(point=(), ensemble=(), **swag):
     manifest = {
         "settings": {"dataset": "digits", "epsilons": [THREAT.epsilon], "attack_draws": [1]},
         "data": {"images": {"test": 4000}},
@@ -49,7 +59,7 @@ def said(point=(), **swag):
     others = [
         record("cnn", **dict(point)),
         record("swa", **dict(point)),
-        record("ensemble", worst=40),
+        record("ensemble", worst=40, **dict(ensemble)),
         record("laplace"),
     ]
     results = Posteriors(Path(), manifest, [*others, record("swag", **swag)])
@@ -61,13 +71,13 @@ def said(point=(), **swag):
 @pytest.mark.parametrize(
     ("swag", "expected"),
     [
-        ({}, "No clear gain at ε = 8/255"),
-        ({"worst": 20.25}, "none clearly beats the point estimate, and the largest gain is that of SWAG (+0.2 ["),
-        ({"worst": 30}, "Over one of the two at ε = 8/255: in points of worst-case accuracy, the point estimate is"),
+        ({}, "At ε = 8/255, no. In points of worst-case accuracy, no posterior clearly beats the point estimate. In"),
+        ({"worst": 20.25}, "clearly beats the point estimate, and the largest gain is that of SWAG (+0.2 ["),
+        ({"worst": 30}, "At ε = 8/255, in part"),
         ({"worst": 60}, "SWAG has 12 draws against 3 members."),
-        ({"worst": 60}, "Yes at ε = 8/255"),
+        ({"worst": 60}, "At ε = 8/255, yes: both are beaten by SWAG"),
         ({"worst": 60}, "the ensemble is beaten by SWAG (+20.0 ["),
-        ({"worst": 60, "clean": 70}, "Only at a cost in clean accuracy"),
+        ({"worst": 60, "clean": 70}, "only at a cost in clean accuracy"),
         ({}, "It levels off above zero for every posterior"),
         ({"agreement": 0.0}, "would vanish for SWAG. It shrinks most for SWAG, where the mean loss gradient of 100"),
         ({"fgsm": 80}, "fewest draws shows a gain for SWAG (+50.0 ["),
@@ -103,18 +113,36 @@ def test_repeats_that_disagree_hide_neither_a_large_clean_loss_nor_the_best_alar
     ]
     results = Posteriors(Path(), manifest, records)
     assert results.over_point("swag", "clean-test").high > 0
-    assert next(answers.robustness(results)).startswith("Only at a cost in clean accuracy")
+    assert next(answers.robustness(results)).startswith("At ε = 8/255, only at a cost in clean accuracy")
     assert "of SWAG, catches 15.0" in next(answers.alarms(results))
 
 
 def test_a_chain_that_has_not_converged_supports_no_claim():
     text = said(worst=60, fgsm=90, caught=100, agreement=0.0, ece=-3.0, converged=False)
-    assert text.startswith("Not converged, and so left out of the answers: SWAG. No clear gain")
+    assert text.startswith("Not converged, and so left out of the answers: SWAG. At ε = 8/255, no.")
     assert text.count("SWAG") == 1
 
 
 def test_what_the_optimizer_gains_is_not_credited_to_the_posterior():
-    assert "none clearly beats the point estimate" in said({"worst": 60}, worst=60)
+    text = said({"worst": 70}, worst=60)
+    assert text.startswith("At ε = 8/255, no.")
+    assert "the ensemble is beaten by SWAG" in text
+    assert f"SWAG does not clearly beat its own point estimate ({signed(-10)} [" in text
+
+
+def test_a_cost_in_clean_accuracy_is_against_the_rival_that_the_sentence_names():
+    verdict, over_point, over_ensemble, *_ = said(ensemble={"clean": 99}, worst=60).split(". In ")
+    assert "in part" in verdict
+    assert "when clean" not in over_point
+    assert f"but {signed(-4)} when clean" in over_ensemble
+
+
+def test_an_alarm_wins_nothing_by_ringing_on_clean_images():
+    assert "the point estimate is beaten by SWAG" in said(caught=100)
+    text = said(caught=100, rings=17)
+    assert "No alarm is shown to hold" in text
+    assert "beaten by SWAG" not in text
+    assert "Every alarm of SWAG rings on over 10 % of clean images" in text
 
 
 def test_nothing_is_claimed_against_a_reference_that_failed_a_check():

@@ -1,14 +1,15 @@
 """The study's three questions, each answered from its results. Only the posteriors that count enter an answer."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from typing import NamedTuple
 
 from tfp_robust import catalog
 from tfp_robust.core.units import budget
 from tfp_robust.report.intervals import Estimate
 from tfp_robust.report.text import listed, signed, with_interval
 from tfp_robust.studies.posteriors.compared import references
-from tfp_robust.studies.posteriors.results import Posteriors
+from tfp_robust.studies.posteriors.results import MOST_FALSE_ALARMS, Posteriors
 
 QUESTIONS = (
     "Does any posterior beat the point estimate or an ensemble?",
@@ -37,25 +38,43 @@ def _above(estimates: Estimates) -> dict[str, Estimate]:
     return {kind: estimate for kind, estimate in estimates.items() if estimate.low > 0}
 
 
-def _cost(results: Posteriors, kind: str) -> str:
-    """Empty, unless the model is worse than its point estimate on clean images: clearly, or by much."""
-    clean = results.over_point(kind, "clean-test")
-    return f", but {signed(clean.value)} when clean" if clean.high < 0 or clean.value < -COSTLY else ""
+class Lead(NamedTuple):
+    """A posterior's gains over one rival, in points."""
+
+    attacked: Estimate
+    clean: Estimate
+
+    @property
+    def clear(self) -> bool:
+        return self.attacked.low > 0
+
+    @property
+    def costly(self) -> bool:
+        """Whether it is worse on clean images: clearly, or by much."""
+        return self.clean.high < 0 or self.clean.value < -COSTLY
+
+    def __str__(self) -> str:
+        """With its cost, so that a model which is only worse does not look robust."""
+        cost = f", but {signed(self.clean.value)} when clean" if self.costly else ""
+        return with_interval(self.attacked, "+.1f") + cost
 
 
-def _gains(results: Posteriors, gains: Estimates) -> str:
-    """Each gain with its cost, so that a model which is only worse does not look robust."""
-    return listed(
-        [f"{results.models[k].name} ({with_interval(gain, '+.1f')}{_cost(results, k)})" for k, gain in gains.items()]
-    )
+def _leads(results: Posteriors, over: Callable[..., Estimate], epsilon: float) -> dict[str, Lead]:
+    return {kind: Lead(over(kind, "worst-case", epsilon), over(kind, "clean-test")) for kind in results.counted}
 
 
-def _beaten(results: Posteriors, gains: Estimates, rival: str) -> str:
+def _outright(leads: Mapping[str, Lead]) -> list[str]:
+    return [kind for kind, lead in leads.items() if lead.clear and not lead.costly]
+
+
+def _beaten(results: Posteriors, leads: Mapping[str, Lead], rival: str) -> str:
     """Which posteriors have a clear gain over the `rival`, or else which comes nearest."""
-    if clear := _above(gains):
-        return f"{rival} is beaten by {_gains(results, clear)}"
-    best = max(gains, key=lambda kind: gains[kind].value)
-    return f"none clearly beats {rival}, and the largest gain is that of {_gains(results, {best: gains[best]})}"
+    shown = {kind: f"{results.models[kind].name} ({lead})" for kind, lead in leads.items()}
+    if clear := [shown[kind] for kind, lead in leads.items() if lead.clear]:
+        return f"{rival} is beaten by {listed(clear)}"
+    best = max(leads, key=lambda kind: leads[kind].attacked.value)
+    nearest = f", and the largest gain is that of {shown[best]}" if leads[best].attacked.value > 0 else ""
+    return f"no posterior clearly beats {rival}{nearest}"
 
 
 def left_out(results: Posteriors) -> Iterator[str]:
@@ -67,26 +86,39 @@ def left_out(results: Posteriors) -> Iterator[str]:
 
 
 def robustness(results: Posteriors) -> Iterator[str]:
-    """The first answer, at each of the two budgets. It is yes if one posterior beats both, at no cost."""
+    """The first answer, at each of the two budgets."""
     for epsilon in results.budgets(catalog.SMALL, catalog.HEADLINE):
-        point = {kind: results.over_point(kind, "worst-case", epsilon) for kind in results.counted}
-        ensemble = {kind: results.over_ensemble(kind, epsilon) for kind in results.counted}
-        winners = [*_above(point), *_above(ensemble)]
-        most = max((winners.count(kind) for kind in winners if not _cost(results, kind)), default=0)
-        verdict = ("Only at a cost in clean accuracy" if winners else "No clear gain", "Over one of the two", "Yes")
-        yield (
-            f"{verdict[most]} at ε = {budget(epsilon)}: in points of worst-case accuracy, "
-            f"{_beaten(results, point, 'the point estimate')}; {_beaten(results, ensemble, 'the ensemble')}."
-            + "".join(_unequal(results, kind) for kind in _above(ensemble))
+        point, ensemble = (_leads(results, over, epsilon) for over in (results.over_point, results.over_ensemble))
+        yield " ".join(
+            [
+                f"At ε = {budget(epsilon)}, {_verdict(results, point, ensemble)}.",
+                f"In points of worst-case accuracy, {_beaten(results, point, 'the point estimate')}.",
+                f"In the same measure, {_beaten(results, ensemble, 'the ensemble')}.",
+                *(text for kind in ensemble if ensemble[kind].clear for text in _caveats(results, kind, point[kind])),
+            ]
         )
-        yield from _exact(results, epsilon, point)
+        yield from _exact(results, epsilon, {kind: lead.attacked for kind, lead in point.items()})
 
 
-def _unequal(results: Posteriors, kind: str) -> str:
-    """A sentence, if the posterior predicts with more draws than the ensemble that it beats."""
-    draws = {record["model"]: record["draws"] for record in results.records}
-    own, members = draws[kind], draws[references(kind).ensemble]
-    return f" {results.models[kind].name} has {own} draws against {members} members." if own > members else ""
+def _verdict(results: Posteriors, point: Mapping[str, Lead], ensemble: Mapping[str, Lead]) -> str:
+    """A lead over the ensemble alone counts for nothing, since the posterior's own point estimate may have it too."""
+    if both := [kind for kind in _outright(point) if kind in _outright(ensemble)]:
+        return f"yes: both are beaten by {_names(results, both)}, with no clear loss of clean accuracy"
+    if _outright(point):
+        return "in part: no posterior beats both without a loss of clean accuracy"
+    return "only at a cost in clean accuracy" if any(lead.clear for lead in point.values()) else "no"
+
+
+def _caveats(results: Posteriors, kind: str, over_point: Lead) -> Iterator[str]:
+    """Other reasons why the posterior `kind` may beat its ensemble."""
+    name, draws = results.models[kind].name, {record["model"]: record["draws"] for record in results.records}
+    if not over_point.clear:
+        yield (
+            f"{name} does not clearly beat its own point estimate ({with_interval(over_point.attacked, '+.1f')}), "
+            "so its lead need not come from the posterior."
+        )
+    if draws[kind] > (members := draws[references(kind).ensemble]):
+        yield f"{name} has {draws[kind]} draws against {members} members."
 
 
 def _exact(results: Posteriors, epsilon: float, gains: Estimates) -> Iterator[str]:
@@ -114,12 +146,11 @@ def gradients(results: Posteriors) -> Iterator[str]:
         f"one, and tends to {with_interval(limits[most], '.2f')}. The gradient of its margin tends to "
         f"{with_interval(results.shrunk(most, 'margin', math.inf), '.2f')}."
     )
-    worst = {kind: results.over_point(kind, "worst-case", results.headline) for kind in results.counted}
-    protected = any(not _cost(results, kind) for kind in _above(worst))
+    worst = _leads(results, results.over_point, results.headline)
     weak = {kind: max(results.attack_gain(kind, name) for name in ("fgsm", "pgd")) for kind in results.counted}
-    apparent = {kind: gain for kind, gain in _above(weak).items() if kind not in _above(worst)}
+    apparent = {kind: gain for kind, gain in _above(weak).items() if not worst[kind].clear}
     yield (
-        f"{'Some protection outlasts' if protected else 'No protection is shown under'} the full attacks on the "
+        f"{'Some protection outlasts' if _outright(worst) else 'No protection is shown under'} the full attacks on the "
         f"deployed models: at ε = {budget(results.headline)}, {_beaten(results, worst, 'the point estimate')}. "
         + (
             f"FGSM or PGD with the fewest draws shows a gain for {_each(results, apparent)}, which is no longer clear "
@@ -132,21 +163,28 @@ def gradients(results: Posteriors) -> Iterator[str]:
 
 def alarms(results: Posteriors) -> Iterator[str]:
     """The third answer: the alarms, and calibration under the perturbations."""
-    found = {kind: results.caught(kind, results.best_alarm(kind)) for kind in results.counted}
+    found = {kind: results.best_caught(kind) for kind in results.counted}
     caught, at = {kind: share for kind, share in found.items() if share}, f"at ε = {budget(results.headline)}"
     if caught:
         best = max(
             caught, key=lambda kind: (caught[kind].low >= HOLDS, caught[kind].low >= HOLDS_IN_PART, caught[kind])
         )
-        low, gains = caught[best].low, {kind: results.alarm_gain(kind) for kind in results.counted}
+        low, score = caught[best].low, catalog.SCORES[str(results.best_alarm(best))].lower()
         verdict = "An alarm holds" if low >= HOLDS else "An alarm holds in part" if low >= HOLDS_IN_PART else None
         yield (
-            f"{verdict or 'No alarm is shown to hold'}: {at} the best one, the "
-            f"{catalog.SCORES[results.best_alarm(best)].lower()} of {results.models[best].name}, catches "
-            f"{with_interval(caught[best])} % of the errors from an attacker who knows it. In images that are never "
-            f"wrong without an alarm, {_beaten(results, gains, 'the point estimate')}."
+            f"{verdict or 'No alarm is shown to hold'}: {at} the best among the posteriors, the {score} of "
+            f"{results.models[best].name}, catches {with_interval(caught[best])} % of the errors from an attacker who "
+            "knows it."
         )
-    if unjudged := [kind for kind in found if kind not in caught]:
+    gains = {kind: results.alarm_gain(kind) for kind in results.counted}
+    if leads := {kind: Lead(gain, results.over_point(kind, "clean-test")) for kind, gain in gains.items() if gain}:
+        yield (
+            "With its best alarm, a model also keeps the images that the attacker cannot turn wrong unnoticed. In "
+            f"points of that measure, {_beaten(results, leads, 'the point estimate')}."
+        )
+    if noisy := [kind for kind in found if not results.best_alarm(kind)]:
+        yield f"Every alarm of {_names(results, noisy)} rings on over {MOST_FALSE_ALARMS:g} % of clean images."
+    if unjudged := [kind for kind in found if kind not in (*caught, *noisy)]:
         yield f"The attacks {at} cause too few errors to judge the alarms of {_names(results, unjudged)}."
     if len(results.perturbed):
         yield f"Under the perturbations, {_calibrated(results, 'point')}; {_calibrated(results, 'ensemble')}."

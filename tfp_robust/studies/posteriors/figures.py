@@ -58,8 +58,9 @@ def trade_off(results: Posteriors) -> Plot:
     counts = results.manifest["data"]["test_images_by_class"]
     caption = (
         f"Worst-case accuracy at L∞ ε = {budget(results.small)} against clean accuracy, with 95 % intervals. The "
-        "dotted lines cross at the plain network, so a model that is above and to the left of it trades one for the "
-        f"other. Always naming the commonest class scores {100 * max(counts) / sum(counts):.0f} % on both axes."
+        "dotted lines cross at the plain network. A model above them is more robust, and one to their left pays in "
+        f"clean accuracy. Always naming the commonest class scores {100 * max(counts) / sum(counts):.0f} % on both "
+        "axes."
     )
     return plot(results, "trade-off", caption, figure)
 
@@ -125,11 +126,11 @@ def shrinkage(results: Posteriors) -> Plot:
 def alarm(results: Posteriors) -> Plot:
     """The share of errors that each model's best alarm catches."""
     figure, (axes,) = _rows(results, kinds := list(results.models))
-    _intervals(axes, kinds, {k: results.caught(k, results.best_alarm(k)) for k in kinds}, "Errors caught (%)")
+    _intervals(axes, kinds, {kind: results.best_caught(kind) for kind in kinds}, "Errors caught (%)")
     axes.set_xlim(0, 100)
     caption = (
         f"The errors at L∞ ε = {budget(results.headline)} that each model's best alarm catches when the attacker "
-        "knows it, with 95 % intervals. A row is empty if the attack caused too few errors."
+        "knows it, with 95 % intervals. A row is empty if there were too few errors, or too many false alarms."
     )
     return plot(results, "alarm", caption, figure)
 

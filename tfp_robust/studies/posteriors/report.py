@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from tfp_robust import catalog
 from tfp_robust.core.units import budget
 from tfp_robust.report import checks
-from tfp_robust.report.by_model import marked
+from tfp_robust.report.by_model import named
 from tfp_robust.report.document import Document, Outline
 from tfp_robust.report.outline import TRIAL, assemble, for_terminal, set_up, stated_method
 from tfp_robust.studies.posteriors import figures, tables
@@ -34,8 +34,8 @@ class PosteriorsReport(Posteriors):
 
     def __str__(self) -> str:
         worst = self.worst_case.pivot_table("accuracy", "model", "epsilon", sort=False).rename(columns=budget)
-        worst.insert(0, "clean", self.where(condition="clean").groupby("model").accuracy.mean())
-        table = worst.rename(index=lambda kind: marked(self, kind, kind)).rename_axis(columns="ε")
+        worst.insert(0, "clean", self.where(condition="clean-test").groupby("model").accuracy.mean())
+        table = worst.rename(index=lambda kind: named(self, kind)).rename_axis(columns="ε")
         paragraphs = [text for question, answer in answers(self).items() for text in (question, *answer)]
         return for_terminal({"Worst-case accuracy (%) in L∞": table}, [*_scope(self), *paragraphs])
 

@@ -1,13 +1,14 @@
 """The results of the study of posteriors: one record for each model and repeat, as DataFrames and as estimates."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
 
 from tfp_robust import catalog
+from tfp_robust.core.alarm import FALSE_ALARMS
 from tfp_robust.report import intervals
 from tfp_robust.report.examined import COLUMNS, Examined
 from tfp_robust.report.intervals import Estimate
@@ -16,6 +17,9 @@ from tfp_robust.studies.posteriors.compared import references
 
 FEW_ERRORS = 10
 """An alarm is not judged on fewer errors than this."""
+
+MOST_FALSE_ALARMS = 2 * 100 * FALSE_ALARMS
+"""In per cent of the clean test images. An alarm that rings more often would win by that alone, so it is left out."""
 
 
 def mean_estimate(repeats: Sequence[np.ndarray], overlap: float) -> Estimate:
@@ -83,17 +87,17 @@ class Posteriors(Examined):
         """The Markov chains that failed to converge in some repeat."""
         return list(select(self.failures, check="Convergence").model.unique())
 
-    def paired(self, first: dict[str, object], second: dict[str, object]) -> Estimate:
+    def paired(self, first: Mapping[str, Any], second: Mapping[str, Any]) -> Estimate:
         """The gain of the rows with the column values `first` over those with `second`, in points."""
-        return intervals.gain(self._correct(**first), self._correct(**second), self.overlap)  # type: ignore[arg-type]
+        return intervals.gain(self._correct(**first), self._correct(**second), self.overlap)
 
     def over_point(self, kind: str, condition: str, epsilon: float | None = None) -> Estimate:
         """The gain of the model `kind` over its point estimate, in points."""
         return self.gain(kind, condition, epsilon, references(kind).point)
 
-    def over_ensemble(self, kind: str, epsilon: float) -> Estimate:
-        """The same in the worst case, over its ensemble."""
-        return self.gain(kind, "worst-case", epsilon, references(kind).ensemble)
+    def over_ensemble(self, kind: str, condition: str, epsilon: float | None = None) -> Estimate:
+        """The same over its ensemble."""
+        return self.gain(kind, condition, epsilon, references(kind).ensemble)
 
     def attack_gain(self, kind: str, attack: str) -> Estimate:
         """The gain over the point estimate under "fgsm" or "pgd", with the fewest draws that were tried."""
@@ -122,15 +126,24 @@ class Posteriors(Examined):
             return None
         return intervals.share(rows.detection.to_numpy(), rows.positives.to_numpy(), self.overlap)
 
-    def best_alarm(self, kind: str) -> str:
-        """The score that keeps most images from being wrong without an alarm."""
-        return str(self.where(model=kind, condition="guarded").groupby("score", sort=False).accuracy.mean().idxmax())
+    def best_alarm(self, kind: str) -> str | None:
+        """The score that lets the fewest errors pass unnoticed, or None if all have too many false alarms."""
+        false_alarms = select(self.alarm, model=kind).groupby("score").false_alarms.mean()
+        kept = self.where(model=kind, condition="guarded").groupby("score", sort=False).accuracy.mean()
+        kept = kept[false_alarms[kept.index] <= MOST_FALSE_ALARMS]
+        return str(kept.idxmax()) if len(kept) else None
 
-    def alarm_gain(self, kind: str) -> Estimate:
-        """The gain of the best alarm over the point estimate's entropy, in images that are never silently wrong."""
-        case = {"condition": "guarded", "epsilon": self.headline}
-        own = {"model": kind, "score": self.best_alarm(kind), **case}
-        return self.paired(own, {"model": references(kind).point, **case})
+    def best_caught(self, kind: str) -> Estimate | None:
+        """What the `best_alarm` has `caught`."""
+        return self.caught(kind, score) if (score := self.best_alarm(kind)) else None
+
+    def alarm_gain(self, kind: str) -> Estimate | None:
+        """The gain of the `best_alarm` over the point estimate's, in images that are never wrong unnoticed."""
+        own, other = (
+            {"model": model, "score": self.best_alarm(model), "condition": "guarded", "epsilon": self.headline}
+            for model in (kind, references(kind).point)
+        )
+        return self.paired(own, other) if own["score"] and other["score"] else None
 
     def perturbed_change(self, kind: str, measure: str, other: str) -> Estimate:
         """The model's "nll" or "ece" under the perturbations, less that of `other`. Below zero is better."""

@@ -20,7 +20,7 @@ _QUICK_CHAINS = {"warm_up": 50, "iterations": 200, "steps": 20, "samples": 8}
 PRESETS: dict[str, Table] = {
     "quick": {
         "models": [kind for kind in COMPARED if kind not in ("fbnn-bbb", "vi-wide", "vi-exact-wide")],
-        "epsilons": ["8/255", "16/255"],
+        "epsilons": ["2/255", "8/255"],
         "test_images": 50,
         "steps": 10,
         "queries": 20,

@@ -12,7 +12,7 @@ from tfp_robust.report.results import select
 from tfp_robust.report.table import Column, Table
 from tfp_robust.report.text import with_interval
 from tfp_robust.studies.posteriors.compared import references
-from tfp_robust.studies.posteriors.results import Posteriors
+from tfp_robust.studies.posteriors.results import MOST_FALSE_ALARMS, Posteriors
 
 
 def _cells(kinds: Iterable[str], estimate: Callable[[str], Estimate | None], form: str = "+.1f") -> dict[str, str]:
@@ -66,7 +66,11 @@ def robustness(results: Posteriors, epsilon: float) -> Table:
             "Worst case",
             _cells(others, lambda k: results.over_point(k, "worst-case", epsilon)),
         ),
-        ("Over the ensemble", "Worst case", _cells(results.posteriors, lambda k: results.over_ensemble(k, epsilon))),
+        (
+            "Over the ensemble",
+            "Worst case",
+            _cells(results.posteriors, lambda k: results.over_ensemble(k, "worst-case", epsilon)),
+        ),
     ]
     caption = (
         f"Accuracy (%) on {results.subject()} at L∞ ε = {budget(epsilon)}, and paired gains in points over the models "
@@ -104,7 +108,7 @@ def attacks(results: Posteriors) -> Table:
     caption = (
         f"Accuracy (%) on {results.subject()} at L∞ ε = {budget(results.headline)}. FGSM and PGD with 10 steps follow "
         "the mean loss gradient of so many draws, or of all if a model has fewer. The model is always judged with all "
-        "its draws."
+        "its draws. The mean loss is led by draws that are wrong already, so more draws can weaken these attacks."
     )
     return by_model(results, "attacks", caption, columns)
 
@@ -124,8 +128,8 @@ def alarm(results: Posteriors) -> Table:
         f"Alarms on {results.subject()} at L∞ ε = {budget(results.headline)}, each against an attacker who knows it. "
         "Thresholds are set for 5 % false alarms on validation images. False is their rate on clean test images, and "
         "Caught is the share of the attack's errors that ring (%). Gain is over the point estimate, in images that "
-        "are right when clean and never wrong without an alarm. The best score is chosen on these same images, which "
-        "favours the posteriors."
+        "are right when clean and that the attacker cannot turn wrong unnoticed. The best score is chosen on these "
+        f"same images, which favours the posteriors, among those with up to {MOST_FALSE_ALARMS:g} % false alarms."
     )
     return by_model(results, "alarm", caption, columns)
 
