@@ -104,8 +104,8 @@ def _verdict(results: Posteriors, point: Mapping[str, Lead], ensemble: Mapping[s
     """A lead over the ensemble alone counts for nothing, since the posterior's own point estimate may have it too."""
     if both := [kind for kind in _outright(point) if kind in _outright(ensemble)]:
         return f"yes: both are beaten by {_names(results, both)}, with no clear loss of clean accuracy"
-    if _outright(point):
-        return "in part: no posterior beats both without a loss of clean accuracy"
+    if one := _outright(point):
+        return f"in part: at no clear cost, {_names(results, one)} can beat the point estimate but not the ensemble"
     return "only at a cost in clean accuracy" if any(lead.clear for lead in point.values()) else "no"
 
 

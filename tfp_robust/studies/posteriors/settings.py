@@ -57,7 +57,7 @@ PRESETS: dict[str, Table] = {
 
 CPU_CUTS: dict[str, Table] = {
     "planesnet": {"training": {"epochs": 10}},
-    "gtsrb": {"training": {"epochs": 6}, "models": ["fbnn-bbb", "vi-exact-wide", *catalog.POSTERIORS]},
+    "gtsrb": {"training": {"epochs": 6}},
 }
 """What else the preset `cpu` gives up, since a repeat has over a dozen trainings."""
 
