@@ -175,22 +175,29 @@ def test_the_documented_forms_are_the_published_ones(root):
         assert line in (root / "docs/speed.md").read_text("utf-8")
 
 
-def test_the_documented_posteriors_are_the_published_ones(root):
-    results = Posteriors.read(root / "reports/published-planesnet/posteriors")
+@pytest.mark.parametrize("title", ["PlanesNet", "GTSRB"])
+def test_the_documented_posteriors_are_the_published_ones(root, title):
+    results = Posteriors.read(root / f"reports/published-{title.lower()}/posteriors")
     page = (root / "docs/results.md").read_text("utf-8").partition("## Is any posterior robust?")[2]
-    lines = {kind: cells.split(" | ") for kind, cells in re.findall(r"(?m)^\| `(.+?)` \| (.+?)[ |]+$", page)}
+    section = page.partition(f"### {title}")[2].partition("###")[0]
+    lines = {kind: cells.split(" | ") for kind, cells in re.findall(r"(?m)^\| `(.+?)` \| (.+?)[ |]+$", section)}
     assert set(results.counted) < set(lines)
+    assert (results.repeats, results.attacked, results.unconverged) == (3, 500, ["sghmc"])
     for kind, cells in lines.items():
         cases = ("clean-test", None), ("worst-case", 2 / 255), ("worst-case", 8 / 255)
         expected = [f"{results.accuracy(kind, *case).value:.1f}" for case in cases]
         if kind in results.posteriors:
-            gains = results.over_point(kind, "worst-case", 2 / 255), results.over_ensemble(kind, "worst-case", 2 / 255)
+            gains = (over(kind, "worst-case", 2 / 255) for over in (results.over_point, results.over_ensemble))
             expected += [with_interval(gain, "+.1f") for gain in gains]
         assert cells == expected
-    readme = " ".join((root / "README.md").read_text("utf-8").split())
-    assert f"keeps {lines['hmc'][2]} % of the images where the plain network keeps {lines['mlp'][2]} %" in readme
-    for gain in (results.over_point("hmc", "worst-case", 8 / 255), results.over_ensemble("hmc", "worst-case", 8 / 255)):
-        assert with_interval(gain, "+.1f") in page
+    prose = " ".join(page.split())
+    assert f"{max(results.best_caught(kind).value for kind in results.counted):.1f} % on {title}" in prose
+    assert re.search(rf"{results.held_out_gain('hmc-head', 2 / 255).value:.1f} (points )?on {title}", prose)
+    if "hmc" in lines:
+        readme = " ".join((root / "README.md").read_text("utf-8").split())
+        assert f"keeps {lines['hmc'][2]} % of the images where the plain network keeps {lines['mlp'][2]} %" in readme
+        for over in (results.over_point, results.over_ensemble):
+            assert with_interval(over("hmc", "worst-case", 8 / 255), "+.1f") in prose
 
 
 def test_the_documented_threats_are_the_published_ones(root):
