@@ -1,6 +1,7 @@
 """Patches, targets, shadows and corruptions in an audit: the options, the figures and the files."""
 
 import json
+from dataclasses import replace
 from itertools import product
 
 import numpy as np
@@ -194,4 +195,6 @@ def test_a_studys_own_models_meet_the_threats(tiny_config, tmp_path):
     result = audit.run(tiny_config, out=tmp_path, models="cnn", patch_sizes=2, targets="3:8", **short)
     assert set(result.targets.model) == set(result.stickers.model) == {"cnn", "cnn-control"}
     assert (result.targets.n == 12).all()
-    assert "Beside CNN control" in (result.folder / "README.md").read_text()
+    assert "cnn-control" in result.distrusted  # a study this small fails a check, and so is compared with nothing
+    assert "Beside CNN control" not in (result.folder / "README.md").read_text()
+    assert "Beside CNN control" in str(replace(result, records=[record | {"checks": []} for record in result.records]))

@@ -46,6 +46,7 @@ class Lead(NamedTuple):
 
     @property
     def clear(self) -> bool:
+        """Whether the interval of the gain under attack lies above zero."""
         return self.attacked.low > 0
 
     @property
